@@ -1,0 +1,1 @@
+"""From graphs and runs to findings."""

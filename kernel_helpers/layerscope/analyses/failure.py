@@ -1,0 +1,84 @@
+"""The finding for a run that the runtime stopped."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from layerscope.core.finding import Finding
+from layerscope.core.graph import Node, Value
+from layerscope.core.text import list_text, names_text
+from layerscope.runtime.engine import Fault
+
+# What the runtime puts around the cause: status codes, source positions and C++ signatures.
+NOISE = re.compile(
+    r"""(?sx)
+    ^.*Status\ Message:\s*
+    | ^\[ONNXRuntimeError\]\ :\ \d+\ :\ \w+\ :\s*(Load\ model\ from\ .*?\ failed:)?
+    | ^.*\)\ ,\ Error\ (?=[A-Z])
+    | ^Node\ \(.*?\)\ Op\ \(\w+\)\ (\[\w+Error\]\ )?
+    | ^Exception\ during\ (initialization|loading):\s*
+    | ^\S+\.(cc|h|cpp):\d+\ (
+        .*?\ was\ false\.\s*(?=\S)
+        | [^()]*::.*?\)(\ const)?\ (\[with.*?\]\ )?(?=[A-Z])
+        | \w+\ )
+    | \s*==>\ Context:.*$
+    """
+)
+
+
+def cause_in(message: str) -> str:
+    while (shorter := NOISE.sub("", message)) != message and shorter:
+        message = shorter
+    return " ".join(message.split()).rstrip(".")
+
+
+def node_failure(
+    node: Node,
+    fault: Fault,
+    runtime_message: str,
+    reached: Callable[[Value], str | None],
+    iteration: int | None,
+    made_up: Sequence[str],
+) -> Finding:
+    """`reached` describes what arrived at an input, if anything did."""
+    arrived = [reached(value) or f"nothing for `{value.name}`" for value in node.reads if value]
+    subject = f"{node.op} `{node.name}`"
+    if iteration is not None:
+        subject += f", in iteration {iteration},"
+    got = f"gets {list_text(arrived)} and " if arrived else ""
+    if fault.crashed:
+        code, outcome = "runtime-crash", "crashes the runtime"
+        fix = "Look at the values that reach it. An application would crash here too."
+    elif fault.loading:
+        code, outcome = "node-refused", "is refused by the runtime"
+        fix = "Check its operator, attributes and input types against the model's opset."
+    else:
+        code, outcome = "node-failed", "fails"
+        fix = "Follow these inputs upstream to where a shape or value first goes wrong."
+    if made_up and not fault.loading:
+        fix = f"The cause may be the made-up values of {names_text(made_up)}: give real ones."
+    message = f"{subject} {got}{outcome}: {cause_in(runtime_message)}."
+    return Finding(
+        code, message, fix, node=node.name, node_id=node.id, runtime_message=runtime_message
+    )
+
+
+def model_failure(fault: Fault, runtime_message: str) -> Finding:
+    """For a fault that belongs to no node."""
+    cause = cause_in(runtime_message)
+    if fault.killed:
+        message = f"The process that ran the model was ended from outside ({cause})."
+        fix = "The system does this when memory runs out. Try a smaller input."
+        return Finding("runtime-killed", message, fix, runtime_message=runtime_message)
+    code = "runtime-crash" if fault.crashed else "model-refused" if fault.loading else "run-failed"
+    outcome = "crashes on" if fault.crashed else "refuses" if fault.loading else "cannot run"
+    return Finding(
+        code, f"The runtime {outcome} the model: {cause}.", runtime_message=runtime_message
+    )
+
+
+def unwatched_value(value: Value, runtime_message: str) -> Finding:
+    """For a value whose type the runtime keeps from custom operators, such as 2-bit integers."""
+    message = f"`{value.name}` is not in the trace: the runtime lets no tap see its type."
+    return Finding(
+        "not-watched", message, severity="info", tensor_id=value.id, runtime_message=runtime_message
+    )

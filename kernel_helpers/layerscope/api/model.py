@@ -1,0 +1,160 @@
+"""An opened model, and what can be done with it."""
+
+import weakref
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+from layerscope.analyses.failure import model_failure
+from layerscope.api.prediction import Prediction
+from layerscope.api.progress import progress
+from layerscope.api.tables import Report, Reported, Table
+from layerscope.api.trace import Listener, Trace
+from layerscope.api.tracer import Tracer
+from layerscope.core.errors import ModelError, UsageError
+from layerscope.core.files import PathLike
+from layerscope.core.finding import Finding
+from layerscope.core.graph import Node, Value, ValueType
+from layerscope.core.names import Directory, values_of
+from layerscope.core.program import Program
+from layerscope.core.text import count_text, names_text
+from layerscope.formats.source import Source
+from layerscope.inputs.feed import Inputs, prepare_inputs
+from layerscope.runtime import engine
+
+
+class Model(Reported):
+    """Get one from `ls.load`. It never changes: an edit gives a new model."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.name = source.name
+        #: Told of each call of `trace`, for as long as something else keeps them alive.
+        self.listeners: weakref.WeakSet[Listener] = weakref.WeakSet()
+        # The same program object finds its session in a worker again.
+        self.tapped_program = lru_cache(maxsize=4)(source.tapped_program)
+        self._last_inputs: Inputs | None = None
+
+    @property
+    def inputs(self) -> list[Value]:
+        """Each has a `name`, a `dtype` and a `shape`, where an open size is a name or `None`."""
+        return list(self.source.graph.main.inputs)
+
+    @property
+    def outputs(self) -> list[Value]:
+        return list(self.source.graph.main.outputs)
+
+    @property
+    def nodes(self) -> list[Node]:
+        """All nodes in run order, in subgraphs and function calls too."""
+        return list(self.source.graph.nodes)
+
+    @cached_property
+    def directory(self) -> Directory:
+        return Directory(self.source.graph)
+
+    @cached_property
+    def tensor_count(self) -> int:
+        return sum(value.role in ("input", "computed") for value in self.source.graph.values)
+
+    def predict(self, inputs: Any = None) -> Prediction:
+        """Run as an application would, with onnxruntime's default settings.
+
+        Raises `ModelError` if the model does not run on these inputs.
+        """
+        prepared = self._prepare(inputs)
+        if inputs is not None and prepared.made_up:
+            raise UsageError(
+                f"The model also takes {names_text(prepared.made_up)}. Give all its inputs, "
+                "or none to have them all made up."
+            )
+        if prepared.mismatches:
+            raise ModelError(next(iter(prepared.mismatches.values())))
+        try:
+            with progress(lambda: f"running {self.name}") as pulse:
+                outputs = engine.predict(self._plain_program, prepared.feed, pulse)
+        except engine.Fault as fault:
+            raise ModelError(self._explain(fault, prepared)) from None
+        return Prediction(self, prepared, outputs)
+
+    def trace(self, inputs: Any = None) -> Trace:
+        """Run, and record every tensor. A fault in the model is the trace's `failure`."""
+        return _with_progress(self.tracer(inputs, self.listeners))
+
+    def tracer(self, inputs: Any, listeners: Iterable[Listener]) -> Tracer:
+        """A trace with its inputs prepared, to be run later or on another thread."""
+        self._last_inputs = prepared = self._prepare(inputs)
+        return Tracer(Trace(self, prepared), listeners)
+
+    def truncate(self, at: str, *more: str) -> "Model":
+        """A model that ends at these nodes or tensors, and holds only what they need."""
+        found = [self.directory.find(key) for key in (at, *more)]
+        outputs = list(dict.fromkeys(value for item in found for value in values_of(item)))
+        if not outputs:
+            raise UsageError(f"`{at}` has no output to end at.")
+        for value in outputs:
+            levels = [body for body in value.body.lineage() if body.kind in ("branch", "loop")]
+            if levels and (owner := levels[-1].owner):
+                raise UsageError(
+                    f"`{value.name}` exists only inside {owner.op} `{owner.name}`, so it cannot be "
+                    f"a model's output. Truncate at `{owner.id}`, or read it from a trace."
+                )
+        traced = lru_cache(maxsize=1)(self._trace_quietly)
+
+        def live_type(value: Value) -> ValueType | None:
+            tensor = traced().of(value)
+            return ValueType(tensor.kind, tensor.dtype, tensor.shape) if tensor else None
+
+        self.source.verify_unchanged()
+        source = self.source.truncate(f"{self.name} up to {at}", outputs, live_type)
+        if source.defects:
+            raise ModelError(source.defects[0].finding)
+        return Model(source)
+
+    def save(self, path: PathLike) -> Path:
+        """Write the model and its weights, all or nothing. Returns the path."""
+        file = Path(path).expanduser()
+        self.source.save(file)
+        return file
+
+    def _prepare(self, inputs: Any) -> Inputs:
+        source = self.source
+        source.verify_unchanged()
+        if isinstance(inputs, Inputs):
+            return inputs
+        return prepare_inputs(source.graph, inputs, source.metadata, source.folder)
+
+    @cached_property
+    def _plain_program(self) -> Program:
+        return self.source.plain_program()
+
+    def _trace_quietly(self, inputs: Inputs | None = None) -> Trace:
+        """For our own use, so open views are not told. By default, on the last traced inputs."""
+        prepared = inputs or self._last_inputs or self._prepare(None)
+        return _with_progress(Tracer(Trace(self, prepared), ()))
+
+    def _explain(self, fault: engine.Fault, inputs: Inputs) -> Finding:
+        """The runtime's message rarely shows the shapes at the failing node. A trace does."""
+        findings = [] if fault.killed else self._trace_quietly(inputs).findings
+        if findings:
+            return replace(findings[0], runtime_message=str(fault))
+        finding = model_failure(fault, str(fault))
+        if fault.killed:
+            return finding
+        fix = (
+            "A trace runs through. It differs in having no graph optimisation and no stored "
+            "shapes, so look for the cause in one of those."
+        )
+        return replace(finding, fix=fix)
+
+    def report(self) -> Report:
+        ports = [*(("input", p) for p in self.inputs), *(("output", p) for p in self.outputs)]
+        table = Table(["", "name", "type"], ports, lambda p: [p[0], p[1].name, str(p[1].type)])
+        return Report(f"{self.name}: {count_text(len(self.source.graph.nodes), 'node')}", table)
+
+
+def _with_progress(tracer: Tracer) -> Trace:
+    with progress(tracer.status) as pulse:
+        return tracer.run(pulse)

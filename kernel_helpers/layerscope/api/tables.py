@@ -1,0 +1,98 @@
+"""Tables and reports, as text and as HTML. All content is escaped here."""
+
+from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import dataclass
+from html import escape
+from typing import Any
+
+from layerscope.core.finding import Finding
+from layerscope.core.text import printable
+from layerscope.inputs.prepared import PreparedInput
+
+REPR_ROWS = 30
+SHOWN_FINDINGS = 5
+WIDEST_COLUMN = 60  # A longer cell pushes its own row along, and no other.
+
+
+@dataclass(frozen=True)
+class Table:
+    titles: Sequence[str]
+    items: Sequence[Any]
+    row: Callable[[Any], Sequence[str]]
+    numeric: Container[int] = ()
+
+    def _rows(self, most: int | None) -> list[Sequence[str]]:
+        if most is None or len(self.items) <= most:
+            return list(map(self.row, self.items))
+        half = most // 2
+        gap = [f"… {len(self.items) - 2 * half:,} more", *[""] * (len(self.titles) - 1)]
+        return [*map(self.row, self.items[:half]), gap, *map(self.row, self.items[-half:])]
+
+    def text(self, most: int | None = REPR_ROWS) -> str:
+        rows = [list(map(printable, row)) for row in (self.titles, *self._rows(most))]
+        widths = [min(max(map(len, column)), WIDEST_COLUMN) for column in zip(*rows, strict=True)]
+        return "\n".join(
+            "  ".join(
+                cell.rjust(width) if at in self.numeric else cell.ljust(width)
+                for at, (cell, width) in enumerate(zip(row, widths, strict=True))
+            ).rstrip()
+            for row in rows
+        )
+
+    def html(self, most: int | None = REPR_ROWS) -> str:
+        def line(tag: str, cells: Sequence[str]) -> str:
+            return "<tr>{}</tr>".format(
+                "".join(
+                    f'<{tag} style="text-align:{"right" if at in self.numeric else "left"};'
+                    f'padding:2px 8px;overflow-wrap:anywhere;{"white-space:nowrap" * (at > 0)}">'
+                    f"{escape(cell)}</{tag}>"
+                    for at, cell in enumerate(cells)
+                )
+            )
+
+        body = "".join(line("td", row) for row in self._rows(most))
+        return (
+            '<div style="max-height:480px;overflow:auto">'
+            '<table style="margin-left:0;table-layout:auto">'
+            f"<thead>{line('th', self.titles)}</thead><tbody>{body}</tbody></table></div>"
+        )
+
+
+@dataclass(frozen=True)
+class Report:
+    """A result as people read it: a title, the inputs, a table, then what went wrong."""
+
+    title: str
+    table: Table
+    inputs: Iterable[PreparedInput] = ()
+    findings: Sequence[Finding] = ()
+
+    def _more_findings(self) -> list[str]:
+        hidden = len(self.findings) - SHOWN_FINDINGS
+        return [f"… and {hidden:,} more in .findings"] if hidden > 0 else []
+
+    def text(self, most: int | None = REPR_ROWS) -> str:
+        lines = [printable(self.title), *(f"  {item!r}" for item in self.inputs)]
+        lines += [self.table.text(most), *map(repr, self.findings[:SHOWN_FINDINGS])]
+        return "\n".join(lines + self._more_findings())
+
+    def html(self, most: int | None = REPR_ROWS) -> str:
+        parts = [f"<div><b>{escape(self.title)}</b></div>"]
+        parts += [f"<div>{escape(repr(item))}</div>" for item in self.inputs]
+        parts += [finding._repr_html_() for finding in self.findings[:SHOWN_FINDINGS]]
+        parts += [*self._more_findings(), self.table.html(most)]
+        # The classes keep MathJax from reading a name with dollar signs as a formula.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+class Reported:
+    """A result that reads well as a cell's last line."""
+
+    def report(self) -> Report:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self.report().text()
+
+    def _repr_html_(self) -> str:
+        return self.report().html()

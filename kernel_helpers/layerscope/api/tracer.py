@@ -1,0 +1,188 @@
+"""Filling a trace: run, and after each fault run again without the node to blame."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from layerscope.analyses.failure import model_failure, node_failure, unwatched_value
+from layerscope.api.replay import Replay
+from layerscope.api.tensor import TappedTensor, Tensor
+from layerscope.api.trace import Listener, Trace
+from layerscope.core.errors import ModelError
+from layerscope.core.finding import Finding
+from layerscope.core.graph import Node, Value
+from layerscope.core.program import Reading, Tape
+from layerscope.formats.source import Skip, TappedProgram
+from layerscope.runtime import engine
+from layerscope.runtime.engine import Fault
+from layerscope.runtime.pool import Pulse
+
+
+@dataclass(frozen=True)
+class _Culprit:
+    node: Node
+    fault: Fault
+    message: str
+
+
+class Tracer:
+    def __init__(self, trace: Trace, listeners: Iterable[Listener]) -> None:
+        self.trace = trace
+        self._model = trace.model
+        self._source = trace.model.source
+        self._inputs = trace.prepared
+        self._listeners = list(listeners)
+        self._replay = Replay(self._source, trace.prepared.feed)
+        self._pulse: Pulse | None = None
+        self._latest: Tensor | None = None  # in the current attempt
+        self._culprits: list[_Culprit] = []
+        self._unwatched: list[Finding] = []
+
+    def status(self) -> str:
+        trace, latest = self.trace, self._latest
+        done = f"{len(trace):,} of {self._model.tensor_count:,} tensors"
+        if trace.state != "tracing":
+            return f"{trace.state}, {done}"
+        if latest is None:
+            return f"loading {self._model.name}"
+        iteration = f", iteration {latest.iteration:,}" if latest.iteration else ""
+        return f"{done}{iteration}, last {latest.name}"
+
+    def run(self, pulse: Pulse) -> Trace:
+        trace, self._pulse = self.trace, pulse
+        self._tell(trace.tensors)
+        try:
+            self._conclude(self._run_around_faults())
+        except BaseException:
+            trace.state = "stopped"
+            raise
+        finally:
+            self._tell([])
+        return trace
+
+    def _tell(self, tensors: list[Tensor]) -> None:
+        for listener in self._listeners:
+            listener(self.trace, tensors)
+
+    def _run_around_faults(self) -> Finding | None:
+        """Returns the fault that belongs to no node, if one ends the trace."""
+        given = self._inputs.prepared.items()
+        empty = (port for port, item in given if isinstance(item.value, list) and not item.value)
+        skip = Skip(values=frozenset(self._inputs.mismatches), empty_sequences=frozenset(empty))
+        for defect in self._source.defects:
+            skip |= defect.skip
+        while fault := self._attempt(tapped := self._model.tapped_program(skip)):
+            blame = tapped.blame(str(fault))
+            if blame.tap and blame.tap not in skip.taps:
+                self._unwatched.append(unwatched_value(blame.tap, blame.message))
+                skip |= Skip(taps=frozenset([blame.tap]))
+                continue
+            if fault.killed:
+                return model_failure(fault, blame.message)
+            culprits = [_Culprit(node, fault, blame.message) for node in blame.nodes]
+            if not culprits and not fault.loading and not self._attempt(tapped, unbatched=True):
+                break  # It does not happen twice, and the trace is whole now.
+            culprits = culprits or self._search(tapped, fault)
+            if not culprits or culprits[0].node in skip.nodes:
+                return model_failure(fault, blame.message)
+            self._culprits += culprits
+            skip |= Skip(frozenset(culprit.node for culprit in culprits))
+        return None
+
+    def _attempt(self, tapped: TappedProgram, unbatched: bool = False) -> Fault | None:
+        replay, values = self._replay, self._source.graph.values
+        fetch = partial(replay.fetch, tapped)
+
+        def take(readings: list[Reading], tape: Tape) -> None:
+            replay.tape.update(tape)
+            tensors = [
+                TappedTensor(value := values[r.slot], r, tapped.stand_ins.get(value), fetch)
+                for r in readings
+            ]
+            self._latest = tensors[-1] if tensors else self._latest
+            self._tell(self.trace.add(tensors))
+
+        self._latest = None
+        try:
+            engine.record(tapped.program, replay.feed, replay.tape, take, self._pulse, unbatched)
+        except Fault as fault:
+            return fault
+        return None
+
+    def _search(self, tapped: TappedProgram, fault: Fault) -> list[_Culprit]:
+        """Find the node that the runtime did not name, by leaving out more and more."""
+        suspects = tapped.steps if fault.loading else self._next_to_run(tapped)
+        faults = {len(suspects): (tapped, fault)}
+
+        def fails(count: int) -> bool:
+            """With only the first `count` suspects."""
+            part = self._source.tapped_program(tapped.skip | Skip(frozenset(suspects[count:])))
+            try:
+                if fault.loading:
+                    engine.load(part.program, self._pulse)
+                else:
+                    engine.record(
+                        part.program, self._replay.feed, self._replay.tape, None, self._pulse
+                    )
+            except Fault as again:
+                faults[count] = (part, again)
+            return count in faults
+
+        if not suspects or (fault.loading and fails(0)):
+            return []
+        count = bisect_left(range(len(suspects)), True, lo=1, key=fails)
+        part, own = faults[count]
+        return [_Culprit(suspects[count - 1], own, part.blame(str(own)).message)]
+
+    def _next_to_run(self, tapped: TappedProgram) -> Sequence[Node]:
+        """The node after the last reading, preceded by those in its bodies."""
+        last = self._latest.value if self._latest else None
+        level = (last.body if last else self._source.graph.main).level
+        steps = [n for n in tapped.steps if n.body.level is level and n.op != "Constant"]
+        if last and last.producer in steps:
+            steps = steps[steps.index(last.producer) + 1 :]
+        if not steps:
+            return [level.owner] if level.owner else []
+        inside = {node for body in steps[0].bodies for node in body.walk()}
+        return [node for node in tapped.steps if node in inside or node is steps[0]]
+
+    def _conclude(self, model_fault: Finding | None) -> None:
+        trace, defects = self.trace, self._source.defects
+        faults = [*self._inputs.mismatches.values(), *filter(None, [model_fault])]
+        faults += [defect.finding for defect in defects if defect.fails_trace]
+        faults += map(self._explain, self._culprits)
+        order = {node.id: node.index for node in self._source.graph.nodes} if faults else {}
+        faults.sort(key=lambda finding: order.get(finding.node_id or "", -1))
+        trace.findings = faults + [defect.finding for defect in defects if not defect.fails_trace]
+        trace.findings += self._unwatched
+        trace.failure = faults[0] if faults else None
+        trace.state = "failed" if faults else "traced"
+
+    def _explain(self, culprit: _Culprit) -> Finding:
+        node = culprit.node
+        iteration = None if culprit.fault.loading else self._iteration_at(node)
+        made_up = self._inputs.made_up
+        return node_failure(node, culprit.fault, culprit.message, self._reached, iteration, made_up)
+
+    def _iteration_at(self, node: Node) -> int | None:
+        """Of the innermost loop around the node, when the run ended."""
+        loop = next((body for body in node.body.lineage() if body.kind == "loop"), None)
+        first = self.trace.of(loop.inputs[0]) if loop and loop.inputs else None
+        if first and loop and loop.owner and loop.owner.op == "Loop":
+            return int(first.numpy().item())  # Unlike `iteration`, it restarts in an outer loop.
+        return first.iteration if first else None
+
+    def _reached(self, value: Value) -> str | None:
+        tensor = self.trace.of(value)
+        if tensor is None:
+            return None
+        integers = tensor.dtype is not None and tensor.dtype.kind in "iu"
+        try:
+            return (
+                f"{tensor.summary} = {tensor.preview}"
+                if integers and tensor.preview
+                else tensor.summary
+            )
+        except ModelError:  # A broken constant, which may be why the node failed.
+            return tensor.summary

@@ -1,0 +1,54 @@
+"""What a worker runs, and what comes back from it."""
+
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any, NamedTuple
+
+from layerscope.core.dtypes import Array
+
+# The custom operators of a traced program. Each has an integer attribute, `slot`.
+TAP_DOMAIN = "layerscope"
+TAP = "Tap"  # watches its input
+REPLAY = "Replay"  # passes a random tensor on, or the one recorded in an earlier run
+# A traced program's only output. The runtime insists on one, and real ones would stay in memory.
+DONE = "layerscope:done"
+
+TINY = 64  # A tensor of up to this many elements travels whole.
+KEPT_ITERATIONS = 100
+
+Feed = dict[str, Any]
+# What random operators gave, by slot and occurrence. `None` marks one past the size limit.
+Tape = dict[tuple[int, int], Array | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """An ONNX model for the runtime: serialised, or the path of its file."""
+
+    model: bytes | str = field(repr=False)
+    weights_folder: str | None = None
+    key: int = field(default_factory=count().__next__)
+
+
+class Statistics(NamedTuple):
+    """Minimum, maximum, mean and standard deviation are over the finite values."""
+
+    min: float | None
+    max: float | None
+    mean: float | None
+    std: float | None
+    nans: int
+    infs: int
+    zeros: int
+
+
+class Reading(NamedTuple):
+    """One firing of a tap."""
+
+    slot: int
+    occurrence: int
+    kept: bool  # If not, the slot's next reading replaces this one.
+    dtype_code: int
+    shape: tuple[int, ...]
+    statistics: Statistics | None  # left for later when `content` is the whole tensor
+    content: bytes | list[str] | None  # a tiny tensor's bytes, or the first strings

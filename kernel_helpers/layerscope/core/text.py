@@ -1,0 +1,40 @@
+"""How shapes, numbers and names are written for people."""
+
+from collections.abc import Iterable, Sequence
+
+Dimension = int | str | None
+
+
+def shape_text(shape: Sequence[Dimension] | None) -> str:
+    if shape is None:
+        return "any shape"
+    return "×".join("?" if size is None else str(size) for size in shape) or "scalar"
+
+
+def number_text(number: float | None) -> str:
+    if number is None:
+        return ""
+    return str(number) if isinstance(number, int) else f"{number:.4g}"
+
+
+def count_text(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def list_text(items: Iterable[str], most: int = 8) -> str:
+    """Join items as in "a, b and c", counting those past `most`."""
+    parts = list(items)
+    if len(parts) > most:
+        parts[most:] = [f"{len(parts) - most:,} more"]
+    return " and ".join([", ".join(parts[:-1]), parts[-1]] if len(parts) > 2 else parts)
+
+
+def names_text(names: Iterable[str]) -> str:
+    return list_text(f"`{name}`" for name in names)
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a name in a model cannot drive the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -1,0 +1,1 @@
+"""Model formats. Each supplies a `Source`: a graph to draw, programs to run, and edits."""

@@ -1,0 +1,73 @@
+"""Opening ONNX from a file, bytes or a proto."""
+
+import mmap
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+
+from layerscope.core.errors import ModelError
+from layerscope.core.finding import Finding
+from layerscope.formats.onnx.proto import pb
+from layerscope.formats.onnx.skeleton import LARGE, Buffer, parse_skeleton, point_to
+from layerscope.formats.onnx.source import OnnxSource
+from layerscope.formats.onnx.weights import WeightFiles
+
+
+def open_file(path: Path) -> OnnxSource:
+    files = WeightFiles(path.resolve(), path.parent)
+    with open(files.own, "rb") as file:
+        if not file.peek(1):
+            raise _unreadable(path.name, "it is empty")
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            model = _parse(data, path.name, files)
+    return OnnxSource(path.name, model, files, path.parent, path)
+
+
+def open_bytes(data: bytes) -> OnnxSource:
+    files = WeightFiles.scratch()
+    model = _parse(data, "the data", files)
+    files.own.write_bytes(data)
+    files.written()
+    return OnnxSource(_name(model), model, files)
+
+
+def open_proto(proto: pb.ModelProto) -> OnnxSource:
+    """Copies the proto, so that later edits to it change nothing here. It may be over 2 GB."""
+    if not proto.HasField("graph"):
+        raise _unreadable("the proto", "it has no graph")
+    files = WeightFiles.scratch()
+    model = pb.ModelProto()
+    model.CopyFrom(proto)
+    movable = [*model.graph.initializer]
+    movable += [
+        a.t for node in model.graph.node if node.op_type == "Constant" for a in node.attribute
+    ]
+    with open(files.own, "wb") as file:
+        for tensor in movable:
+            if len(content := tensor.raw_data) >= LARGE:
+                point_to(tensor, files.own.name, file.tell(), len(content))
+                file.write(content)
+    files.written()
+    # Parsed anew, because a proto keeps the memory of what was cleared from it.
+    model = pb.ModelProto.FromString(model.SerializeToString())
+    return OnnxSource(_name(model), model, files)
+
+
+def _parse(data: Buffer, label: str, files: WeightFiles) -> pb.ModelProto:
+    try:
+        model = parse_skeleton(data, files.own.name)
+    except DecodeError as error:
+        raise _unreadable(label, str(error)) from None
+    if not model.HasField("graph"):
+        raise _unreadable(label, "it has no graph")
+    return model
+
+
+def _name(model: pb.ModelProto) -> str:
+    return model.graph.name or "model"
+
+
+def _unreadable(label: str, reason: str) -> ModelError:
+    message = f"Cannot read `{label}` as an ONNX model: {reason}."
+    fix = "Check that it is the whole model, and not a cut-off download, a web page or a pointer."
+    return ModelError(Finding("not-a-model", message, fix))

@@ -1,0 +1,163 @@
+"""The traced program: the model with a tap on every tensor."""
+
+import re
+from functools import partial
+
+from layerscope.core.dtypes import CODES
+from layerscope.core.graph import Body, Graph, Node, Value
+from layerscope.core.program import DONE, REPLAY, TAP, TAP_DOMAIN, Program
+from layerscope.formats.onnx.containers import find_containers
+from layerscope.formats.onnx.details import OnnxDetails
+from layerscope.formats.onnx.proto import pb
+from layerscope.formats.onnx.reach import Reach
+from layerscope.formats.onnx.writer import Writer
+from layerscope.formats.source import Blame, Skip, StandIn, TappedProgram
+
+RANDOM = {
+    "Bernoulli", "BiasDropout", "BitmaskDropout", "Dropout", "Multinomial", "RandomNormal",
+    "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Sampling",
+}  # fmt: skip
+PROBES: dict[StandIn, str] = {"length": "SequenceLength", "presence": "OptionalHasElement"}
+# Nodes are named by number, so that the runtime's messages point at one whatever it was called.
+LABEL = re.compile(r"<layerscope (node|tap) (\d+)>")
+UNKNOWN_OPERATOR = re.compile(r"(\S*):(\S+)\(-?\d+\) is not a registered")
+
+
+class TapWriter(Writer):
+    def __init__(self, original: pb.ModelProto, graph: Graph, details: OnnxDetails, skip: Skip):
+        super().__init__(original, graph, details)
+        self._skip = skip
+        self._reach = Reach(graph, skip)
+        self._containers = find_containers(graph)
+        self._stand_ins: dict[Value, StandIn] = {}
+        self._steps: list[Node] = []
+
+    def build(self, output: Value | None) -> TappedProgram:
+        model, main = self.start_model(), self.graph.main
+        model.opset_import.add(domain=TAP_DOMAIN, version=1)
+        for port in self._skip.empty_sequences:
+            self._add_empty_sequence(model, port)
+        self.write_steps(model.graph, main)
+        output_name = self.name_of(output) if output else self._add_false(model.graph, DONE)
+        model.graph.output.add(name=output_name)
+        self.used.update(set(self.graph.defaults) - self._reach.lost)
+        fed = set(main.inputs) - self._reach.lost - self._skip.empty_sequences
+        self.write_inputs(model.graph, main, fed)
+        weights = self.details.weights
+        weights.relocate(model)
+        program = Program(model.SerializeToString(), weights.folder)
+        blame = partial(_blame, self.graph, self._steps)
+        return TappedProgram(program, self._skip, output_name, self._steps, self._stand_ins, blame)
+
+    def keeps(self, node: Node) -> bool:
+        return node not in self._reach.dropped
+
+    def node_name(self, node: Node) -> str:
+        return f"<layerscope node {node.index}>"
+
+    def write_steps(self, target: pb.GraphProto, body: Body) -> list[Node]:
+        steps = super().write_steps(target, body)
+        lost = self._reach.lost
+        computed = [
+            value
+            for node in steps
+            for value in node.writes
+            if value and value not in lost and (value.role != "constant" or value in body.outputs)
+        ]
+        self.write_types(target, computed)
+        # The runtime works back from the last leaf. Listed last and in reverse, each tap runs right
+        # after its producer: nodes run in our order, and tensors are freed on time.
+        for value in reversed([*body.inputs, *computed] if body.owner else computed):
+            if value not in self._skip.taps:
+                self._add_tap(target, value)
+        return steps
+
+    def write_node(self, target: pb.GraphProto, node: Node) -> pb.NodeProto:
+        proto = super().write_node(target, node)
+        self._steps.append(node)
+        if node in self._reach.cut_down:
+            kept = self._reach.cut_down[node] if node.op == "If" else range(len(node.reads) - 2)
+            outputs = [name for at, name in enumerate(proto.output) if at in kept]
+            proto.output[:] = [*outputs, self.names.claim("filler")]
+        elif node.op in RANDOM and (node.op != "Dropout" or any(node.reads[2:])):
+            for at, value in enumerate(node.writes):
+                if value:
+                    proto.output[at] = drawn = self.names.claim("drawn")
+                    self._add_custom(target, REPLAY, value, drawn).output.append(
+                        self.name_of(value)
+                    )
+        return proto
+
+    def write_subgraph(self, target: pb.GraphProto, body: Body) -> None:
+        if body.owner not in self._reach.cut_down:
+            super().write_subgraph(target, body)
+            return
+        # Before the taps, which must stay last.
+        if body.kind == "loop":
+            target.output.add(name=self._add_false(target, "go on"))
+            for carried in body.inputs[2:]:
+                same = self.names.claim("unchanged")
+                target.node.add(op_type="Identity", input=[self.name_of(carried)], output=[same])
+                target.output.add(name=same)
+        self.write_steps(target, body)
+        self.write_outputs(target, body, self._reach.cut_down[body.owner])
+        target.output.add(name=self._add_false(target, "filler"))
+        self.write_inputs(target, body, body.inputs)
+
+    def _add_empty_sequence(self, model: pb.ModelProto, port: Value) -> None:
+        element = port.type.element
+        code = CODES[element.dtype.name if element and element.dtype else "float32"]
+        node = model.graph.node.add(op_type="SequenceEmpty", output=[self.name_of(port)])
+        node.attribute.add(name="dtype", type=pb.AttributeProto.INT, i=code)
+
+    def _add_false(self, target: pb.GraphProto, wanted_name: str) -> str:
+        name = self.names.claim(wanted_name)
+        false = pb.TensorProto(data_type=pb.TensorProto.BOOL, int32_data=[0])
+        constant = target.node.add(op_type="Constant", output=[name])
+        constant.attribute.add(name="value", type=pb.AttributeProto.TENSOR, t=false)
+        return name
+
+    def _add_tap(self, target: pb.GraphProto, value: Value) -> None:
+        watched = self.name_of(value)
+        if container := self._containers.get(value):
+            if container.rows:
+                self._stand_ins[value], watched = "rows", self.name_of(container.rows)
+            elif container.kind == "optional" or not container.element:
+                stand_in: StandIn = "presence" if container.kind == "optional" else "length"
+                self._stand_ins[value] = stand_in
+                probe = target.node.add(op_type=PROBES[stand_in], input=[watched])
+                probe.name, watched = (
+                    f"<layerscope tap {value.index}>probe",
+                    self.names.claim("probe"),
+                )
+                probe.output.append(watched)
+            else:
+                return
+        self._add_custom(target, TAP, value, watched).name = f"<layerscope tap {value.index}>"
+
+    @staticmethod
+    def _add_custom(target: pb.GraphProto, op: str, value: Value, source: str) -> pb.NodeProto:
+        node = target.node.add(op_type=op, domain=TAP_DOMAIN, input=[source])
+        node.attribute.add(name="slot", type=pb.AttributeProto.INT, i=value.index)
+        return node
+
+
+def _blame(graph: Graph, steps: list[Node], message: str) -> Blame:
+    named: list[Node | Value] = []
+
+    def restore(match: re.Match[str]) -> str:
+        items: list[Node] | list[Value] = graph.nodes if match[1] == "node" else graph.values
+        if int(match[2]) >= len(items):
+            return match[0]
+        named.append(items[int(match[2])])
+        return named[-1].name
+
+    readable = LABEL.sub(restore, message)
+    if named:  # A subgraph's error names the outer node first.
+        last = named[-1]
+        return (
+            Blame(readable, nodes=(last,)) if isinstance(last, Node) else Blame(readable, tap=last)
+        )
+    if unknown := UNKNOWN_OPERATOR.search(message):
+        return Blame(readable, tuple(n for n in steps if (n.domain, n.op) == unknown.groups()))
+    return Blame(readable)

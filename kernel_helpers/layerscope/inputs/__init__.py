@@ -1,0 +1,1 @@
+"""From pictures, arrays and files to the values a model takes."""

@@ -1,0 +1,97 @@
+"""Running programs: the calls that the layers above make on a worker."""
+
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from layerscope.core.program import Feed, Program, Reading, Tape
+from layerscope.runtime.pool import POOL, Pulse, RuntimeRefusedError, Worker, WorkerDiedError
+
+# A session keeps the memory of its largest run. Two let `trace` and `predict` take turns.
+SESSIONS_PER_WORKER = 2
+
+_in_use: weakref.WeakValueDictionary[int, Program] = weakref.WeakValueDictionary()
+
+
+class Fault(Exception):  # noqa: N818
+    """A program did not load or did not finish."""
+
+    def __init__(self, cause: Exception, loading: bool) -> None:
+        super().__init__(str(cause))
+        self.loading = loading
+        self.crashed = isinstance(cause, WorkerDiedError)
+        self.killed = isinstance(cause, WorkerDiedError) and cause.killed
+
+
+@contextmanager
+def _loaded(program: Program, loader: str, pulse: Pulse | None) -> Iterator[Worker]:
+    _in_use[program.key] = program
+    loading = True
+    try:
+        with POOL.lease(program.key) as worker:
+            if program.key in worker.loaded:
+                worker.loaded.remove(program.key)
+            else:
+                _make_room(worker)
+                worker.call(loader, program, pulse=pulse)
+            worker.loaded.append(program.key)
+            loading = False
+            yield worker
+    except (RuntimeRefusedError, WorkerDiedError) as error:
+        raise Fault(error, loading) from None
+
+
+def _make_room(worker: Worker) -> None:
+    kept = [key for key in worker.loaded if key in _in_use][1 - SESSIONS_PER_WORKER :]
+    if dropped := [key for key in worker.loaded if key not in kept]:
+        worker.loaded = kept
+        worker.call("unload", dropped)
+
+
+def predict(program: Program, feed: Feed, pulse: Pulse | None) -> dict[str, Any]:
+    """Run as an application would: onnxruntime's Python API at its default settings."""
+    with _loaded(program, "load_plain", pulse) as worker:
+        outputs: dict[str, Any] = worker.call("predict", program.key, feed, pulse=pulse)
+    return outputs
+
+
+def load(program: Program, pulse: Pulse | None) -> None:
+    with _loaded(program, "load_tapped", pulse):
+        pass
+
+
+def record(
+    program: Program,
+    feed: Feed,
+    tape: Tape,
+    on_batch: Callable[[list[Reading], Tape], None] | None,
+    pulse: Pulse | None,
+    unbatched: bool = False,
+) -> None:
+    """Run a tapped program. `unbatched` is slower, but loses no reading to a crash."""
+    with _loaded(program, "load_tapped", pulse) as worker:
+        worker.call("record", program.key, feed, tape, unbatched, pulse=pulse, on_batch=on_batch)
+
+
+def fetch(
+    program: Program, feed: Feed, tape: Tape, slot: int, occurrence: int, pulse: Pulse | None
+) -> Any:
+    """Run a tapped program as far as one firing of one tap, and return that tensor."""
+    with _loaded(program, "load_tapped", pulse) as worker:
+        return worker.call("fetch", program.key, feed, tape, slot, occurrence, pulse=pulse)
+
+
+def fetch_output(program: Program, feed: Feed, tape: Tape, name: str, pulse: Pulse | None) -> Any:
+    """Run a tapped program to its end and return an output, which need not be a tensor."""
+    with _loaded(program, "load_tapped", pulse) as worker:
+        return worker.call("fetch_output", program.key, feed, tape, name, pulse=pulse)
+
+
+def infer_types(model: bytes) -> bytes:
+    """ONNX's static inference, or the model unchanged. It can crash on a broken model."""
+    try:
+        with POOL.lease() as worker:
+            return bytes(worker.call("infer_types", model))
+    except (RuntimeRefusedError, WorkerDiedError):
+        return model

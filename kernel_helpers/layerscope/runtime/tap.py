@@ -1,0 +1,91 @@
+"""Runtime sessions whose custom operators call Python."""
+
+from collections import Counter
+from contextlib import ExitStack
+from ctypes import c_char_p, c_void_p
+from typing import Any, Protocol
+
+from layerscope.core.dtypes import Array
+from layerscope.core.program import REPLAY, TAP, TAP_DOMAIN, Feed, Program, Tape
+from layerscope.runtime.capi import DISABLE_ALL, LOG_FATAL, Api
+from layerscope.runtime.values import Values
+
+
+class Observer(Protocol):
+    def tapped(self, slot: int, occurrence: int, value: int) -> None:
+        """Look at a tensor while it is alive. Raising ends the run."""
+
+    def drew(self, slot: int, occurrence: int, array: Array) -> None:
+        """A random operator gave something that is not on the tape."""
+
+
+class TapRuntime:
+    """One per process. It runs one program at a time."""
+
+    def __init__(self) -> None:
+        self._api = api = Api()
+        self.values = Values(api)
+        self._environment = api.out(api.CreateEnv, LOG_FATAL, b"layerscope")
+        api.DisableTelemetryEvents(self._environment)
+        self._domain = api.out(api.CreateCustomOpDomain, TAP_DOMAIN.encode())
+        api.CustomOpDomain_Add(self._domain, api.custom_op(TAP, 0, self._tap))
+        api.CustomOpDomain_Add(self._domain, api.custom_op(REPLAY, 1, self._replay))
+        self._observer: Observer
+        self._tape: Tape = {}
+        self._taps: Counter[int] = Counter()
+        self._replays: Counter[int] = Counter()
+
+    def load(self, program: Program) -> int:
+        api = self._api
+        settings = {
+            # Idle threads that spin would take the processors that statistics need.
+            "session.intra_op.allow_spinning": "0",
+            "session.model_external_initializers_file_folder_path": program.weights_folder,
+        }
+        with api.owned("SessionOptions", api.out(api.CreateSessionOptions)) as options:
+            api.SetSessionGraphOptimizationLevel(options, DISABLE_ALL)
+            api.DisableMemPattern(options)
+            api.AddCustomOpDomain(options, self._domain)
+            for key, setting in settings.items():
+                if setting:
+                    api.AddSessionConfigEntry(options, key.encode(), setting.encode())
+            model = (program.model, len(program.model))
+            return api.out(api.CreateSessionFromArray, self._environment, *model, options)
+
+    def unload(self, session: int) -> None:
+        self._api.release["Session"](session)
+
+    def run(self, session: int, feed: Feed, tape: Tape, observer: Observer, output: str) -> Any:
+        api = self._api
+        self._observer, self._tape = observer, tape
+        self._taps.clear()
+        self._replays.clear()
+        given = {name: item for name, item in feed.items() if not _is_absent(item)}
+        with ExitStack() as cleanup:
+            cleanup.callback(delattr, self, "_observer")  # It may hold a large tensor.
+            names = (c_char_p * len(given))(*map(str.encode, given))
+            inputs = (c_void_p * len(given))(
+                *(self.values.create(item, cleanup) for item in given.values())
+            )
+            wanted = (c_char_p * 1)(output.encode())
+            result = api.out(api.Run, session, None, names, inputs, len(given), wanted, 1)
+            return self.values.read(cleanup.enter_context(api.owned("Value", result)))
+
+    def _tap(self, slot: int, context: int) -> None:
+        occurrence = self._taps.get(slot, 0)
+        self._taps[slot] = occurrence + 1
+        self._observer.tapped(slot, occurrence, self.values.kernel_input(context))
+
+    def _replay(self, slot: int, context: int) -> None:
+        occurrence = self._replays[slot]
+        self._replays[slot] += 1
+        array = self._tape.get((slot, occurrence))
+        if array is None:
+            array = self.values.read(self.values.kernel_input(context))
+            self._observer.drew(slot, occurrence, array)
+        self.values.write_output(context, array)
+
+
+def _is_absent(item: Any) -> bool:
+    """An empty optional is simply not fed, and a program makes its empty sequences itself."""
+    return item is None or (isinstance(item, list) and not item)

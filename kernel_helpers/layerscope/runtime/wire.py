@@ -1,0 +1,35 @@
+"""Messages on the pipes between a process and its own workers. Arrays cross without a copy."""
+
+import pickle
+import struct
+from typing import IO, Any
+
+_COUNT = struct.Struct("<Q")
+
+
+def send(pipe: IO[bytes], message: object) -> None:
+    buffers: list[pickle.PickleBuffer] = []
+    head = pickle.dumps(message, protocol=5, buffer_callback=buffers.append)
+    parts = [memoryview(head), *(buffer.raw() for buffer in buffers)]
+    pipe.write(_COUNT.pack(len(parts)))
+    for part in parts:
+        pipe.write(_COUNT.pack(part.nbytes))
+        pipe.write(part)
+    pipe.flush()
+
+
+def receive(pipe: IO[bytes]) -> Any:
+    """The next message. Raises `EOFError` once the other side is gone."""
+    head, *buffers = [_read(pipe, _read_count(pipe)) for _ in range(_read_count(pipe))]
+    return pickle.loads(head, buffers=buffers)
+
+
+def _read_count(pipe: IO[bytes]) -> int:
+    return int(_COUNT.unpack(_read(pipe, _COUNT.size))[0])
+
+
+def _read(pipe: Any, size: int) -> bytearray:
+    data = bytearray(size)
+    if pipe.readinto(data) != size:
+        raise EOFError
+    return data

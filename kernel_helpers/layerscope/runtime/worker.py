@@ -1,0 +1,132 @@
+"""The worker process: it holds runtime sessions and answers requests from its parent.
+
+A request is a method name of `Service` and its arguments. The replies are any number of
+("batch", ...), then one ("done", result) or ("error", message).
+"""
+
+import os
+import signal
+import sys
+import threading
+from functools import cached_property
+from queue import SimpleQueue
+from typing import IO, Any
+
+from layerscope.core.program import DONE, Feed, Program, Tape
+from layerscope.runtime import wire
+from layerscope.runtime.capi import LOG_FATAL, OrtError
+from layerscope.runtime.observers import Catcher, Recorder
+from layerscope.runtime.tap import TapRuntime
+
+BATCH_SECONDS = 0.05
+
+
+class Service:
+    def __init__(self, replies: IO[bytes]) -> None:
+        self._replies = replies
+        self._tapped: dict[int, int] = {}
+        self._plain: dict[int, Any] = {}
+
+    @cached_property
+    def _runtime(self) -> TapRuntime:
+        return TapRuntime()
+
+    def load_tapped(self, program: Program) -> None:
+        self._tapped[program.key] = self._runtime.load(program)
+
+    def load_plain(self, program: Program) -> None:
+        import onnxruntime
+
+        onnxruntime.disable_telemetry_events()
+        onnxruntime.set_default_logger_severity(LOG_FATAL)
+        options = onnxruntime.SessionOptions()
+        if program.weights_folder:
+            options.add_session_config_entry(
+                "session.model_external_initializers_file_folder_path", program.weights_folder
+            )
+        self._plain[program.key] = onnxruntime.InferenceSession(
+            program.model, options, providers=["CPUExecutionProvider"], enable_fallback=False
+        )
+
+    def unload(self, keys: list[int]) -> None:
+        for key in keys:
+            self._plain.pop(key, None)
+            if key in self._tapped:
+                self._runtime.unload(self._tapped.pop(key))
+
+    def predict(self, key: int, feed: Feed) -> dict[str, Any]:
+        session = self._plain[key]
+        names = [output.name for output in session.get_outputs()]
+        return dict(zip(names, session.run(None, feed), strict=True))
+
+    def record(self, key: int, feed: Feed, tape: Tape, unbatched: bool) -> None:
+        recorder = Recorder(
+            self._runtime.values,
+            lambda *batch: wire.send(self._replies, ("batch", batch)),
+            unbatched,
+        )
+        ended = threading.Event()
+
+        def flush_until_ended() -> None:
+            # On a thread of its own, so that readings leave while a slow node runs.
+            while not ended.wait(BATCH_SECONDS):
+                recorder.flush()
+
+        flusher = threading.Thread(target=flush_until_ended)
+        flusher.start()
+        try:
+            self._runtime.run(self._tapped[key], feed, tape, recorder, DONE)
+        finally:
+            ended.set()
+            flusher.join()
+            recorder.flush()
+
+    def fetch(self, key: int, feed: Feed, tape: Tape, slot: int, occurrence: int) -> Any:
+        catcher = Catcher(self._runtime.values, slot, occurrence)
+        try:
+            self._runtime.run(self._tapped[key], feed, tape, catcher, DONE)
+        except OrtError:
+            if catcher.caught is None:
+                raise
+        return catcher.caught
+
+    def fetch_output(self, key: int, feed: Feed, tape: Tape, output: str) -> Any:
+        blind = Catcher(self._runtime.values, slot=-1, occurrence=0)
+        return self._runtime.run(self._tapped[key], feed, tape, blind, output)
+
+    def infer_types(self, model: bytes) -> bytes:
+        from onnx.shape_inference import infer_shapes
+
+        return bytes(infer_shapes(model, data_prop=True).SerializeToString())
+
+    def answer(self, method: str, arguments: tuple[Any, ...]) -> None:
+        # Ctrl-C reaches the whole process group. It should end a busy worker and spare an idle one.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        try:
+            reply = ("done", getattr(self, method)(*arguments))
+        except Exception as error:
+            reply = ("error", str(error) or repr(error))
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        wire.send(self._replies, reply)
+
+
+def _listen(requests: SimpleQueue[Any]) -> None:
+    try:
+        while True:
+            requests.put(wire.receive(sys.stdin.buffer))
+    finally:
+        os._exit(0)  # The parent is gone: leave at once, even in the middle of a run.
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    service = Service(os.fdopen(os.dup(1), "wb"))
+    os.dup2(2, 1)  # Whatever the runtime prints must stay out of the replies.
+    requests: SimpleQueue[Any] = SimpleQueue()
+    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
+    while True:
+        service.answer(*requests.get())
+
+
+if __name__ == "__main__":
+    main()
