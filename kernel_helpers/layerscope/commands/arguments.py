@@ -1,0 +1,149 @@
+"""From the words on a command line to a model and its inputs."""
+
+import argparse
+import json
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from layerscope.api.loading import load
+from layerscope.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from layerscope.api.model import Model
+
+PICTURE_OPTIONS = ("order", "scale", "mean", "std", "fit", "align", "pad", "size", "layout")
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See `{self.prog} --help`.")
+
+
+@dataclass(frozen=True)
+class Call:
+    """One use of a verb. In a notebook, `variables` may stand for the model and its inputs."""
+
+    options: argparse.Namespace
+    variables: Mapping[str, Any] = field(default_factory=dict)
+    extra_inputs: Sequence[Any] = ()  # the value of a `%%scope` cell
+
+    def resolve(self, word: str) -> Any:
+        """A file of that name comes first, unless the word is written `$name` or `{name}`."""
+        if explicit := re.fullmatch(r"\$(\w+)|\{(\w+)\}", word):
+            return self.variables.get(explicit[1] or explicit[2], word)
+        return word if os.path.isfile(word) else self.variables.get(word, word)
+
+    def model(self) -> "Model":
+        return load(self.resolve(self.options.model))
+
+    def inputs(self, model: "Model") -> Any:
+        from layerscope.inputs.feed import assign
+
+        graph = model.source.graph
+        ports = {port.name: port for port in (*graph.main.inputs, *graph.defaults)}
+        named, unnamed = {}, [*self.extra_inputs]
+        for word in self.options.inputs:
+            name = max((n for n in ports if word.startswith(f"{n}=")), key=len, default=None)
+            if name is None and "=" in word and not os.path.exists(os.path.expanduser(word)):
+                assign(graph, {word.partition("=")[0]: None})  # Raises, naming the real inputs.
+            if name is None:
+                unnamed.append(self.resolve(word))
+            else:
+                text = word.removeprefix(f"{name}=")
+                given = self.resolve(text)
+                named[name] = (
+                    _literal(text) if given is text and ports[name].dtype != object else given
+                )
+        free = [port.name for port in graph.main.inputs if port.name not in named]
+        if len(unnamed) == 1 and not (named and len(free) == 1):
+            named = {port.name: item for port, item in assign(graph, unnamed[0]).items()} | named
+        elif len(unnamed) > len(free):
+            raise UsageError(
+                f"{len(unnamed)} inputs were given for {len(free)} that the model has left."
+            )
+        else:
+            named |= dict(zip(free, unnamed, strict=False))
+        return self._with_picture_options(named) or None
+
+    def _with_picture_options(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        from layerscope.inputs.feed import is_picture
+        from layerscope.inputs.image import ImageInput, image
+
+        given = vars(self.options)
+        wishes = {name: given[name] for name in PICTURE_OPTIONS if given[name] is not None}
+        if not wishes:
+            return inputs
+        pictures = {name: item for name, item in inputs.items() if is_picture(item)}
+        if not pictures:
+            raise UsageError(f"`--{next(iter(wishes))}` is for pictures, and no input is one.")
+        for name, item in pictures.items():
+            before = vars(item) if isinstance(item, ImageInput) else {"source": item}
+            inputs[name] = image(**before | wishes)
+        return inputs
+
+
+def _literal(text: str) -> Any:
+    """`sr=16000` and `scales=[0.6,1,0.8]` are values. Anything else is a path."""
+    try:
+        return text if os.path.isfile(text) else json.loads(text)
+    except ValueError:
+        return text
+
+
+def split_words(line: str) -> list[str]:
+    """As a shell does, except that a backslash is itself: Windows paths are full of them."""
+    lexer = shlex.shlex(line, posix=True)
+    lexer.whitespace_split, lexer.escape, lexer.commenters = True, "", ""
+    try:
+        return list(lexer)
+    except ValueError:
+        raise UsageError("A quotation mark is not closed.") from None
+
+
+def model_parser(program: str, description: str, epilog: str | None = None) -> Parser:
+    style = argparse.RawDescriptionHelpFormatter
+    parser = Parser(program, description=description, epilog=epilog, formatter_class=style)
+    parser.add_argument("model", metavar="MODEL", help="an ONNX file")
+    return parser
+
+
+def add_inputs(parser: Parser) -> None:
+    parser.add_argument(
+        "inputs",
+        metavar="INPUT",
+        nargs="*",
+        default=[],
+        help="a picture, .npy or .npz; NAME=PATH or NAME=[1,2] names its input; made up if absent",
+    )
+    add = parser.add_argument_group("pictures: (pixel * scale - mean) / std").add_argument
+    add("--order", choices=["rgb", "bgr"], type=str.lower)
+    add("--scale", type=number, help="1 for 0-255, 1/255 for 0-1")
+    add("--mean", type=numbers, metavar="A,B,C")
+    add("--std", type=numbers, metavar="A,B,C")
+    add("--fit", choices=["letterbox", "stretch", "crop"])
+    add("--align", choices=["center", "top-left"])
+    add("--pad", type=int, help="the padding's grey level (114)")
+    add("--size", type=size, metavar="WxH", help="for an input of flexible size")
+    add("--layout", choices=["nchw", "nhwc"], type=str.lower, help="if the model leaves it open")
+
+
+# argparse names these functions in its messages.
+def number(text: str) -> float:
+    try:
+        return float(Fraction(text))
+    except ZeroDivisionError:
+        raise ValueError(text) from None
+
+
+def numbers(text: str) -> list[float]:
+    return [number(part) for part in text.split(",")]
+
+
+def size(text: str) -> tuple[int, ...] | int:
+    sides = tuple(map(int, re.split("[x×X]", text)))
+    return sides[0] if len(sides) == 1 else sides

@@ -1,0 +1,166 @@
+"""Each verb: its arguments, and what it does with them."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from layerscope.commands.arguments import Call, Parser, add_inputs, model_parser
+from layerscope.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from layerscope.api.tables import Report
+
+
+@dataclass(frozen=True, repr=False)
+class Outcome:
+    """What a verb gives: `result` is the object that Python's own call would return."""
+
+    result: Any
+    report: Callable[[], "Report"]
+    to_json: Callable[[], dict[str, Any]]
+    faulty: bool = False
+
+    def __repr__(self) -> str:
+        return self.report().text(most=None)
+
+    def _repr_html_(self) -> str:
+        return self.report().html(most=None)
+
+
+@dataclass(frozen=True)
+class Verb:
+    name: str
+    summary: str
+    add_arguments: Callable[[Parser], None]
+    run: Callable[[Call], Outcome]
+    positional: str = "path"  # what follows the model: "path" or "name"
+
+    def parser(self, program: str) -> Parser:
+        parser = model_parser(f"{program} {self.name}", self.summary)
+        self.add_arguments(parser)
+        parser.add_argument("--json", action="store_true", help="print the result as JSON")
+        return parser
+
+
+def _shapes_arguments(parser: Parser) -> None:
+    add_inputs(parser)
+    parser.add_argument(
+        "-t",
+        "--tensor",
+        action="append",
+        metavar="NAME",
+        help="list only this one; may be repeated",
+    )
+    parser.add_argument(
+        "--match", metavar="TEXT", help="list only tensors whose name or operator contains this"
+    )
+
+
+def _shapes(call: Call) -> Outcome:
+    model, options = call.model(), call.options
+    for name in options.tensor or ():
+        model.directory.find(name)  # A typo should not cost a run.
+    trace = model.trace(call.inputs(model))
+    tensors = trace.tensors
+    if options.tensor:
+        tensors = [trace[name] for name in options.tensor if name in trace or not trace.failure]
+    if options.match:
+        wanted = options.match.lower()
+        tensors = [
+            t for t in tensors if wanted in f"{t.name} {t.node.op if t.node else ''}".lower()
+        ]
+    return Outcome(
+        trace,
+        lambda: trace.report(tensors),
+        lambda: {
+            "model": model.name,
+            "inputs": [item.to_json() for item in trace.inputs.values()],
+            "tensors": [tensor.to_json() for tensor in tensors],
+            "failure": trace.failure and trace.failure.to_json(),
+            "findings": [finding.to_json() for finding in trace.findings],
+        },
+        faulty=any(finding.severity == "error" for finding in trace.findings),
+    )
+
+
+def _predict_arguments(parser: Parser) -> None:
+    add_inputs(parser)
+    parser.add_argument("-o", "--output", metavar="FILE.npz", help="also save the outputs")
+
+
+def _predict(call: Call) -> Outcome:
+    model = call.model()
+    prediction = model.predict(call.inputs(model))
+    if call.options.output:
+        prediction.save(call.resolve(call.options.output))
+    return Outcome(
+        prediction,
+        prediction.report,
+        lambda: {
+            "model": model.name,
+            "inputs": [item.to_json() for item in prediction.inputs.values()],
+            "outputs": [tensor.to_json() for tensor in prediction.tensors],
+        },
+    )
+
+
+def _truncate_arguments(parser: Parser) -> None:
+    parser.add_argument("at", metavar="NAME", nargs="+", help="a tensor or node to end at")
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", help="where to save it (MODEL.truncated.onnx, if free)"
+    )
+
+
+def _truncate(call: Call) -> Outcome:
+    model = call.model()
+    head = model.truncate(*call.options.at)
+    if call.options.output:
+        path = call.resolve(call.options.output)
+    else:
+        path = Path(re.sub(r"[^\w.-]", "_", Path(model.name).stem) + ".truncated.onnx")
+        if path.exists():
+            raise UsageError(f"`{path}` exists. Name the file to write with `-o`.")
+    saved = head.save(path)
+    report = head.report()
+    return Outcome(
+        head,
+        lambda: replace(report, title=f"Saved {saved}: {report.title}"),
+        lambda: {
+            "path": str(saved),
+            "nodes": len(head.nodes),
+            "inputs": [{"name": port.name, "type": str(port.type)} for port in head.inputs],
+            "outputs": [{"name": port.name, "type": str(port.type)} for port in head.outputs],
+        },
+    )
+
+
+VERBS = {
+    verb.name: verb
+    for verb in (
+        Verb(
+            "shapes",
+            "Run a model and list each tensor's shape and statistics.",
+            _shapes_arguments,
+            _shapes,
+        ),
+        Verb(
+            "predict",
+            "Run a model as an application would, and show its outputs.",
+            _predict_arguments,
+            _predict,
+        ),
+        Verb(
+            "truncate",
+            "Save a model that ends at the given tensors or nodes.",
+            _truncate_arguments,
+            _truncate,
+            "name",
+        ),
+    )
+}
+
+
+def verbs_help() -> str:
+    return "verbs:\n" + "\n".join(f"  {verb.name:10}{verb.summary}" for verb in VERBS.values())

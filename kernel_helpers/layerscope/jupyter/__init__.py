@@ -1,0 +1,1 @@
+"""The magic and the widget. The only package that imports Jupyter."""

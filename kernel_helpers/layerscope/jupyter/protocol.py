@@ -1,0 +1,125 @@
+"""What crosses the comm. `extension/src/protocol.ts` mirrors this file.
+
+The page sends `{id, type, ...}` and always gets `{reply: id, result}` or `{reply: id, error}`,
+with any bytes as a buffer. The kernel also sends `{event, ...}` unasked. Nodes, values and bodies
+are referred to by their ids in requests, and by their positions in the structure elsewhere.
+"""
+
+import base64
+import io
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from layerscope.api.model import Model
+from layerscope.api.tensor import Tensor
+from layerscope.api.trace import Trace
+from layerscope.core.dtypes import dtype_text
+from layerscope.core.graph import Body, Node, Value
+from layerscope.core.text import number_text, shape_text
+from layerscope.inputs.arrays import value_text
+from layerscope.inputs.prepared import PreparedInput
+
+Json = dict[str, Any]
+
+ABSENT = -1
+THUMBNAIL = (192, 96)
+ATTRIBUTE_ITEMS = 24
+ATTRIBUTE_CHARACTERS = 400
+FINDINGS = 50
+WEIGHT_BYTES = 64 << 20  # the most that Netron may fetch at once
+
+
+def structure(model: Model) -> Json:
+    graph = model.source.graph
+    bodies = {body: at for at, body in enumerate(graph.bodies)}
+    ports = {*graph.main.inputs, *graph.main.outputs}
+
+    def positions(values: Iterable[Value | None]) -> list[int]:
+        return [value.index if value else ABSENT for value in values]
+
+    def named(item: Node | Value, **fields: Any) -> Json:
+        fields |= {"id": item.id, "body": bodies[item.body]}
+        return fields if item.name == item.id else fields | {"name": item.name}
+
+    def value_entry(value: Value) -> Json:
+        entry = named(value, role=value.role)
+        return entry | {"declared": str(value.type)} if value in ports else entry
+
+    return {
+        "name": model.name,
+        "bodies": [
+            {
+                "id": body.id,
+                "name": body.name,
+                "kind": body.kind,
+                "owner": body.owner.index if body.owner else ABSENT,
+                "inputs": positions(body.inputs),
+                "outputs": positions(body.outputs),
+            }
+            for body in graph.bodies
+        ],
+        "nodes": [
+            named(
+                node,
+                op=node.op,
+                scope=() if node.op == "Constant" else node.scope,
+                reads=positions(node.reads),
+                writes=positions(node.writes),
+            )
+            for node in graph.nodes
+        ],
+        "values": list(map(value_entry, graph.values)),
+    }
+
+
+def live(tensor: Tensor) -> Json:
+    entry: Json = {
+        "value": tensor.value.index,
+        "shape": tensor.shape_text,
+        "dtype": dtype_text(tensor.dtype),
+    }
+    if preview := tensor.preview:
+        entry["preview"] = preview
+    if tensor.iteration is not None:
+        entry["runs"] = tensor.iteration + 1
+    # Shape arithmetic is half of some graphs, and its few integers say all there is to say.
+    plain_integers = preview and tensor.dtype is not None and tensor.dtype.kind in "iub"
+    if not plain_integers and (statistics := tensor.statistics):
+        entry["statistics"] = list(map(number_text, statistics[:4]))
+        entry["counts"] = [*statistics[4:], int(np.prod(tensor.shape))]
+    return entry
+
+
+def run(trace: Trace, number: int, error: str | None) -> Json:
+    return {
+        "number": number,
+        "state": trace.state,
+        "error": error,
+        "findings": [finding.to_json() for finding in trace.findings[:FINDINGS]],
+        "expected": trace.model.tensor_count,
+    }
+
+
+def prepared_input(item: PreparedInput) -> Json:
+    entry = item.to_json()
+    if item.picture:
+        small, file = item.picture.copy(), io.BytesIO()
+        small.thumbnail(THUMBNAIL)
+        small.save(file, "PNG", compress_level=1)
+        entry["picture"] = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return entry
+
+
+def attribute_text(value: Any) -> str:
+    if isinstance(value, Body):
+        return f"subgraph of {len(value.nodes):,} nodes"
+    if isinstance(value, np.ndarray):
+        tiny = value.size <= ATTRIBUTE_ITEMS
+        return attribute_text(value.tolist()) if tiny else value_text(value)
+    if isinstance(value, list):
+        more = [f"… {shape_text([len(value)])} in all"] * (len(value) > ATTRIBUTE_ITEMS)
+        return f"[{', '.join([*map(attribute_text, value[:ATTRIBUTE_ITEMS]), *more])}]"
+    text = f"{value:.7g}" if isinstance(value, float) else str(value)
+    return text[:ATTRIBUTE_CHARACTERS] + "…" * (len(text) > ATTRIBUTE_CHARACTERS)
