@@ -1,7 +1,7 @@
 """The finding for a run that the runtime stopped."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from layerscope.core.finding import Finding
 from layerscope.core.graph import Node, Value
@@ -15,6 +15,7 @@ NOISE = re.compile(
     | ^\[ONNXRuntimeError\]\ :\ \d+\ :\ \w+\ :\s*(Load\ model\ from\ .*?\ failed:)?
     | ^.*\)\ ,\ Error\ (?=[A-Z])
     | ^Node\ \(.*?\)\ Op\ \(\w+\)\ (\[\w+Error\]\ )?
+    | ^Fatal\ error:\s*
     | ^Exception\ during\ (initialization|loading):\s*
     | ^\S+\.(cc|h|cpp):\d+\ (
         .*?\ was\ false\.\s*(?=\S)
@@ -32,15 +33,15 @@ def cause_in(message: str) -> str:
 
 
 def node_failure(
-    node: Node,
+    nodes: Sequence[Node],
     fault: Fault,
     runtime_message: str,
-    reached: Callable[[Value], str | None],
+    arrived: Sequence[str],
     iteration: int | None,
     made_up: Sequence[str],
 ) -> Finding:
-    """`reached` describes what arrived at an input, if anything did."""
-    arrived = [reached(value) or f"nothing for `{value.name}`" for value in node.reads if value]
+    """About the first of `nodes`, which share a cause. `arrived` describes its inputs."""
+    node = nodes[0]
     subject = f"{node.op} `{node.name}`"
     if iteration is not None:
         subject += f", in iteration {iteration},"
@@ -48,6 +49,9 @@ def node_failure(
     if fault.crashed:
         code, outcome = "runtime-crash", "crashes the runtime"
         fix = "Look at the values that reach it. An application would crash here too."
+    elif fault.loading and "is not a registered" in runtime_message:
+        code, outcome = "unknown-operator", "is refused by the runtime"
+        fix = "The runtime lacks this operator. Export without it, or truncate the model before it."
     elif fault.loading:
         code, outcome = "node-refused", "is refused by the runtime"
         fix = "Check its operator, attributes and input types against the model's opset."
@@ -57,6 +61,8 @@ def node_failure(
     if made_up and not fault.loading:
         fix = f"The cause may be the made-up values of {names_text(made_up)}: give real ones."
     message = f"{subject} {got}{outcome}: {cause_in(runtime_message)}."
+    if len(nodes) > 1:
+        message += f" The model has {len(nodes):,} such nodes."
     return Finding(
         code, message, fix, node=node.name, node_id=node.id, runtime_message=runtime_message
     )

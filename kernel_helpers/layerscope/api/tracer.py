@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,7 +12,7 @@ from layerscope.api.tensor import TappedTensor, Tensor
 from layerscope.api.trace import Listener, Trace
 from layerscope.core.errors import ModelError
 from layerscope.core.finding import Finding
-from layerscope.core.graph import Node, Value
+from layerscope.core.graph import Node
 from layerscope.core.program import Reading, Tape
 from layerscope.formats.source import Skip, TappedProgram
 from layerscope.runtime import engine
@@ -21,7 +22,7 @@ from layerscope.runtime.pool import Pulse
 
 @dataclass(frozen=True)
 class _Culprit:
-    node: Node
+    nodes: Sequence[Node]  # several, if the runtime lacks their operator
     fault: Fault
     message: str
 
@@ -80,14 +81,14 @@ class Tracer:
                 continue
             if fault.killed:
                 return model_failure(fault, blame.message)
-            culprits = [_Culprit(node, fault, blame.message) for node in blame.nodes]
-            if not culprits and not fault.loading and not self._attempt(tapped, unbatched=True):
+            if not (blame.nodes or fault.loading or self._attempt(tapped, unbatched=True)):
                 break  # It does not happen twice, and the trace is whole now.
-            culprits = culprits or self._search(tapped, fault)
-            if not culprits or culprits[0].node in skip.nodes:
+            named = _Culprit(blame.nodes, fault, blame.message)
+            culprit = named if blame.nodes else self._search(tapped, fault)
+            if culprit is None or skip.nodes.issuperset(culprit.nodes):
                 return model_failure(fault, blame.message)
-            self._culprits += culprits
-            skip |= Skip(frozenset(culprit.node for culprit in culprits))
+            self._culprits.append(culprit)
+            skip |= Skip(frozenset(culprit.nodes))
         return None
 
     def _attempt(self, tapped: TappedProgram, unbatched: bool = False) -> Fault | None:
@@ -110,7 +111,7 @@ class Tracer:
             return fault
         return None
 
-    def _search(self, tapped: TappedProgram, fault: Fault) -> list[_Culprit]:
+    def _search(self, tapped: TappedProgram, fault: Fault) -> _Culprit | None:
         """Find the node that the runtime did not name, by leaving out more and more."""
         suspects = tapped.steps if fault.loading else self._next_to_run(tapped)
         faults = {len(suspects): (tapped, fault)}
@@ -130,10 +131,10 @@ class Tracer:
             return count in faults
 
         if not suspects or (fault.loading and fails(0)):
-            return []
+            return None
         count = bisect_left(range(len(suspects)), True, lo=1, key=fails)
         part, own = faults[count]
-        return [_Culprit(suspects[count - 1], own, part.blame(str(own)).message)]
+        return _Culprit([suspects[count - 1]], own, part.blame(str(own)).message)
 
     def _next_to_run(self, tapped: TappedProgram) -> Sequence[Node]:
         """The node after the last reading, preceded by those in its bodies."""
@@ -160,10 +161,12 @@ class Tracer:
         trace.state = "failed" if faults else "traced"
 
     def _explain(self, culprit: _Culprit) -> Finding:
-        node = culprit.node
-        iteration = None if culprit.fault.loading else self._iteration_at(node)
+        nodes, fault = culprit.nodes, culprit.fault
+        iteration = None if fault.loading else self._iteration_at(nodes[0])
+        arrived = [self.trace.of(value) for value in nodes[0].reads if value]
+        shapes = [_arrival_text(tensor) for tensor in arrived if tensor] if all(arrived) else []
         made_up = self._inputs.made_up
-        return node_failure(node, culprit.fault, culprit.message, self._reached, iteration, made_up)
+        return node_failure(nodes, fault, culprit.message, shapes, iteration, made_up)
 
     def _iteration_at(self, node: Node) -> int | None:
         """Of the innermost loop around the node, when the run ended."""
@@ -173,16 +176,10 @@ class Tracer:
             return int(first.numpy().item())  # Unlike `iteration`, it restarts in an outer loop.
         return first.iteration if first else None
 
-    def _reached(self, value: Value) -> str | None:
-        tensor = self.trace.of(value)
-        if tensor is None:
-            return None
-        integers = tensor.dtype is not None and tensor.dtype.kind in "iu"
-        try:
-            return (
-                f"{tensor.summary} = {tensor.preview}"
-                if integers and tensor.preview
-                else tensor.summary
-            )
-        except ModelError:  # A broken constant, which may be why the node failed.
-            return tensor.summary
+
+def _arrival_text(tensor: Tensor) -> str:
+    """A few integers are a shape, an index or an axis, and their values are the point."""
+    with suppress(ModelError):  # A broken constant, which may be why the node failed.
+        if tensor.dtype is not None and tensor.dtype.kind in "iu" and tensor.preview:
+            return f"{tensor.summary} = {tensor.preview}"
+    return tensor.summary

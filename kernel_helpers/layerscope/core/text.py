@@ -14,7 +14,9 @@ def shape_text(shape: Sequence[Dimension] | None) -> str:
 def number_text(number: float | None) -> str:
     if number is None:
         return ""
-    return str(number) if isinstance(number, int) else f"{number:.4g}"
+    if isinstance(number, int):
+        return str(number)
+    return f"{number:.0f}" if 1000 <= abs(number) < 1e7 else f"{number:.4g}"
 
 
 def count_text(count: int, noun: str) -> str:

@@ -49,9 +49,9 @@ def prepare_picture(port: Value, wish: ImageInput, hints: Sequence[Hints]) -> Pr
         Step(f"{picture.label} {shape_text(picture.pixels.size)}"),
         picture.turned and Step("turned upright"),
         picture.pixels.mode == "RGBA" and layout.channels != 4 and Step("laid on white"),
-        size_step,
-        order_step,
-        range_step,
+        replace(size_step, topic="size"),
+        replace(order_step, topic="order"),
+        replace(range_step, topic="range"),
         copies > 1 and Step(f"repeated {copies} times"),
         Step(f"{layout.name} {dtype_text(dtype)}", layout.assumed),
     ]

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from PIL import Image
 
-from layerscope.core.text import printable
+from layerscope.core.text import list_text, printable
 from layerscope.inputs.letterbox import Placement
 
 
@@ -14,11 +14,10 @@ class Step:
     text: str
     assumed: bool = False
     source: str = ""  # what said so, if not the user
+    topic: str = ""
 
     def __str__(self) -> str:
-        if self.assumed:
-            return f"{self.text} (assumed)"
-        return f"{self.text} (from {self.source})" if self.source else self.text
+        return f"{self.text} (assumed)" if self.assumed else self.text
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,11 +32,21 @@ class PreparedInput:
     mapping: Placement | None = None
 
     @property
+    def credits(self) -> str:
+        """Which choices the model's own files made."""
+        sources = dict.fromkeys(step.source for step in self.steps if step.source)
+        return "; ".join(
+            f"{list_text(step.topic for step in self.steps if step.source == source)} from {source}"
+            for source in sources
+        )
+
+    @property
     def description(self) -> str:
-        return ", ".join(map(str, self.steps))
+        return ", ".join(map(str, self.steps)) + (f" ({self.credits})" if self.credits else "")
 
     def to_json(self) -> dict[str, Any]:
-        return {"name": self.name, "origin": self.origin, "steps": list(map(vars, self.steps))}
+        steps = [{"text": step.text, "assumed": step.assumed} for step in self.steps]
+        return {"name": self.name, "origin": self.origin, "steps": steps, "credits": self.credits}
 
     def __repr__(self) -> str:
         return printable(f"{self.name}: {self.description}")

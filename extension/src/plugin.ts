@@ -1,0 +1,56 @@
+// The JupyterLab extension: from a model in the file browser to a cell that shows it.
+import type { JupyterFrontEnd, JupyterFrontEndPlugin } from "@jupyterlab/application";
+import { ICommandPalette } from "@jupyterlab/apputils";
+import { PathExt } from "@jupyterlab/coreutils";
+import { IDefaultFileBrowser } from "@jupyterlab/filebrowser";
+import { INotebookTracker, NotebookActions } from "@jupyterlab/notebook";
+import { scopeCell } from "./cells";
+
+const INSERT_CELL = "layerscope:insert-cell";
+
+function activate(
+  app: JupyterFrontEnd,
+  notebooks: INotebookTracker,
+  browser: IDefaultFileBrowser | null,
+  palette: ICommandPalette | null,
+): void {
+  app.docRegistry.addFileType({
+    name: "onnx",
+    displayName: "ONNX model",
+    extensions: [".onnx"],
+    mimeTypes: ["application/octet-stream"],
+    fileFormat: "base64",
+  });
+  app.commands.addCommand(INSERT_CELL, {
+    label: "Insert a %scope Cell",
+    caption: "Add a cell that shows the selected model, on the selected inputs",
+    isEnabled: () => notebooks.currentWidget !== null,
+    execute: () => {
+      const panel = notebooks.currentWidget;
+      if (!panel) return;
+      const folder = PathExt.dirname(panel.context.localPath);
+      const files = [...(browser?.selectedItems() ?? [])].filter((item) => item.type === "file");
+      const paths = files.map((file) => PathExt.relative(folder, file.path));
+      NotebookActions.insertBelow(panel.content);
+      panel.content.activeCell?.model.sharedModel.setSource(scopeCell(paths));
+      app.shell.activateById(panel.id);
+    },
+  });
+  app.contextMenu.addItem({
+    command: INSERT_CELL,
+    selector: '.jp-DirListing-item[data-file-type="onnx"]',
+    rank: 2,
+  });
+  palette?.addItem({ command: INSERT_CELL, category: "layerscope" });
+}
+
+const plugin: JupyterFrontEndPlugin<void> = {
+  id: "layerscope:plugin",
+  description: "Inserts cells that open ONNX models in layerscope.",
+  autoStart: true,
+  requires: [INotebookTracker],
+  optional: [IDefaultFileBrowser, ICommandPalette],
+  activate,
+};
+
+export default plugin;

@@ -1,0 +1,158 @@
+// The state that all of a viewer's parts share, and the one place where it changes.
+import { foldedNodes } from "./graph/folding";
+import { ancestors, type Group, type Item } from "./graph/items";
+import { type GraphNode, type GraphValue, ModelGraph } from "./graph/model";
+import { buildScene, type Scene, type View } from "./graph/scene";
+import { Tree } from "./graph/tree";
+import type {
+  Channel,
+  Finding,
+  KernelEvent,
+  LiveTensor,
+  PreparedInput,
+  Run,
+  Structure,
+} from "./protocol";
+
+export type Selection = GraphNode | GraphValue | Group | undefined;
+/** Who made a selection. The others bring it into view. */
+export type Origin = "diagram" | "netron" | "kernel" | "link";
+
+interface Changes {
+  /** Groups opened or closed, or folding changed. `anchor` should not move on screen. */
+  structure: { anchor?: string };
+  run: { changed: LiveTensor[]; fresh: boolean };
+  selection: { origin: Origin };
+}
+
+export class Store {
+  readonly graph: ModelGraph;
+  readonly open: Set<string>;
+  readonly live = new Map<GraphValue, LiveTensor>();
+  tree: Tree;
+  folded: Set<GraphNode>;
+  showArithmetic = false;
+  run?: Run;
+  inputs: PreparedInput[] = [];
+  /** The nodes and tensors that errors point at. */
+  blamed = new Set<GraphNode | GraphValue>();
+  selection: Selection;
+  /** Until the user does something, the view may go to a failure by itself. */
+  untouched = true;
+  private readonly pinned = new Set<GraphNode>();
+  private readonly events = new EventTarget();
+
+  constructor(
+    structure: Structure,
+    readonly channel: Channel,
+    readonly signal: AbortSignal,
+    private readonly textWidth: View["textWidth"],
+  ) {
+    this.graph = new ModelGraph(structure);
+    this.folded = foldedNodes(this.graph, [], false);
+    this.tree = new Tree(this.graph, this.folded);
+    this.open = this.tree.initiallyOpen((open) => this.layOut(open).width);
+    channel.onEvent = (event) => this.receive(event);
+  }
+
+  on<Type extends keyof Changes>(type: Type, listener: (change: Changes[Type]) => void): void {
+    const unwrap = (event: Event) => listener((event as CustomEvent).detail);
+    this.events.addEventListener(type, unwrap, { signal: this.signal });
+  }
+
+  get ended(): boolean {
+    return this.run !== undefined && this.run.state !== "tracing";
+  }
+
+  get selectedItem(): Item | undefined {
+    const { selection } = this;
+    if (selection?.kind === "group") return this.tree.byKey.get(selection.key);
+    return selection && this.tree.itemOf(selection);
+  }
+
+  layOut(open = this.open): Scene {
+    return buildScene(this.tree.root, { open, textWidth: this.textWidth });
+  }
+
+  toggle(group: Group): void {
+    if (!this.open.delete(group.key)) this.open.add(group.key);
+    this.emit("structure", { anchor: group.key });
+  }
+
+  setAllOpen(open: boolean): void {
+    this.open.clear();
+    for (const item of this.tree.byKey.values()) {
+      if (open && item.kind === "group") this.open.add(item.key);
+    }
+    this.emit("structure", {});
+  }
+
+  toggleArithmetic(): void {
+    this.showArithmetic = !this.showArithmetic;
+    this.pinned.clear();
+    this.refold();
+    this.emit("structure", {});
+  }
+
+  select(selection: Selection, origin: Origin): void {
+    this.untouched = false;
+    this.selection = selection;
+    if (origin !== "diagram" && selection && selection.kind !== "group") this.uncover(selection);
+    this.emit("selection", { origin });
+    if (origin !== "kernel") {
+      void this.channel.request("select", selection?.kind === "group" ? "" : selection?.id);
+    }
+  }
+
+  subjectOf(finding: Finding): GraphNode | GraphValue | undefined {
+    return this.graph.byId.get(finding.node_id ?? finding.tensor_id ?? "");
+  }
+
+  /** Unfolds it, and opens the groups around it. */
+  private uncover(subject: GraphNode | GraphValue): void {
+    const node = subject.kind === "node" ? subject : subject.producer;
+    const hidden = node !== undefined && this.folded.has(node);
+    if (hidden) {
+      this.pinned.add(node);
+      this.refold();
+    }
+    const item = this.tree.itemOf(subject);
+    const closed = [...(item ? ancestors(item) : [])].filter(
+      (g) => g.parent && !this.open.has(g.key),
+    );
+    for (const group of closed) this.open.add(group.key);
+    if (hidden || closed.length > 0) this.emit("structure", {});
+  }
+
+  private refold(): void {
+    this.folded = foldedNodes(this.graph, this.pinned, this.showArithmetic);
+    this.tree = new Tree(this.graph, this.folded);
+  }
+
+  private receive(event: KernelEvent): void {
+    if (event.event === "select") {
+      this.select(this.graph.byId.get(event.target ?? ""), "kernel");
+      return;
+    }
+    // Only the first run may move the view. Later ones update it in place.
+    if (this.run && this.run.number !== event.run.number) this.untouched = false;
+    this.run = event.run;
+    if (event.inputs) {
+      this.inputs = event.inputs;
+      this.live.clear();
+    }
+    for (const tensor of event.tensors) {
+      const value = this.graph.values[tensor.value];
+      if (value) this.live.set(value, tensor);
+    }
+    const errors = event.run.findings.filter((finding) => finding.severity === "error");
+    this.blamed = new Set(errors.flatMap((finding) => this.subjectOf(finding) ?? []));
+    this.emit("run", { changed: event.tensors, fresh: event.inputs !== undefined });
+    const [first] = this.blamed;
+    if (first && this.untouched) this.select(first, "link");
+  }
+
+  private emit<Type extends keyof Changes>(type: Type, detail: Changes[Type]): void {
+    this.events.dispatchEvent(new CustomEvent(type, { detail }));
+  }
+}

@@ -1,0 +1,131 @@
+// The SVG for each shape of a scene, and how it reflects the run and the selection.
+import type { Item } from "../graph/items";
+import { operatorKind } from "../graph/kinds";
+import type { Point } from "../graph/layout";
+import { entry } from "../graph/model";
+import { HEADER_HEIGHT, type ItemShape, type Shape, shorten, type View } from "../graph/scene";
+import type { LiveTensor } from "../protocol";
+import type { Store } from "../store";
+import { svg } from "./dom";
+
+/** Measures captions in the fonts that the style sheet gives them. */
+export function textMeasurer(): View["textWidth"] {
+  const context = document.createElement("canvas").getContext("2d");
+  const themed = getComputedStyle(document.documentElement).getPropertyValue("--jp-ui-font-family");
+  const family = themed || "system-ui, sans-serif";
+  const widths = new Map<string, number>();
+  return (text, style) =>
+    entry(widths, `${style} ${text}`, () => {
+      if (!context) return text.length * 8;
+      context.font = `${style === "title" ? "600 12px" : "11px"} ${family}`;
+      return context.measureText(text).width;
+    });
+}
+
+export function createShape(shape: Shape): SVGElement {
+  const { x, y, width, height } = shape;
+  switch (shape.kind) {
+    case "box":
+    case "frame":
+      return createItem(shape);
+    case "edge":
+      return svg("path", {
+        class: "ls-edge",
+        d: pathData(shape.points, shape.reader !== undefined),
+      });
+    case "label":
+      return svg("text", { class: "ls-label", x: x + width / 2, y: y + height - 4 });
+    case "stub":
+      return svg(
+        "text",
+        { class: "ls-stub", x: x + width / 2, y: y + height - 4 },
+        `↓ ${shorten(shape.value.name, 18)}`,
+        svg("title", {}, `${shape.value.name}, from further up. Click to go there.`),
+      );
+  }
+}
+
+function createItem({ kind, item, title, subtitle, x, y, width, height }: ItemShape): SVGElement {
+  const isFrame = kind === "frame";
+  const node = item.subject?.kind === "node" ? item.subject : undefined;
+  const rx = item.kind === "input" || item.kind === "output" ? height / 2 : 5;
+  const caption = svg(
+    "text",
+    { x: isFrame ? 8 : width / 2, y: (isFrame ? HEADER_HEIGHT : height) / 2 + 4 },
+    svg("tspan", { class: "ls-op" }, title),
+    subtitle && svg("tspan", { class: "ls-sub", dx: 6 }, subtitle),
+  );
+  return svg(
+    "g",
+    {
+      class: `ls-${kind} ls-is-${item.kind}${node ? ` ls-kind-${operatorKind(node.op)}` : ""}`,
+      transform: `translate(${x} ${y})`,
+      "data-node": item.subject?.id ?? item.key,
+      role: "button",
+      "aria-label": `${item.title} ${item.subject?.name ?? item.subtitle}`,
+      "aria-expanded": item.kind === "group" ? String(isFrame) : undefined,
+    },
+    svg("title", {}, item.subject?.name ?? item.title),
+    svg("rect", { class: "ls-body", width, height, rx }),
+    isFrame && svg("rect", { class: "ls-head", width, height: HEADER_HEIGHT, rx }),
+    caption,
+  );
+}
+
+/** Straight where x holds, an S-curve where it changes, and an arrowhead at a box. */
+function pathData(points: Point[], arrow: boolean): string {
+  let [lastX, lastY] = points[0] ?? [0, 0];
+  let data = `M${lastX} ${lastY}`;
+  for (const [x, y] of points.slice(1)) {
+    const middle = (lastY + y) / 2;
+    data += x === lastX ? `V${y}` : `C${lastX} ${middle} ${x} ${middle - 2} ${x} ${y}`;
+    [lastX, lastY] = [x, y];
+  }
+  return arrow ? `${data}m-3 -4.5l3 4.5l3 -4.5` : data;
+}
+
+export function paintShape(shape: Shape, element: SVGElement, store: Store, selected?: Item): void {
+  const mark = (name: string, on: boolean) => element.classList.toggle(name, on);
+  if ("item" in shape) {
+    const { item } = shape;
+    const leaves = item.kind === "group" ? item.leaves : [item];
+    const blamed = (subject: Item["subject"]) => subject !== undefined && store.blamed.has(subject);
+    const inside = shape.kind === "box" && store.blamed.size > 0 ? leaves : [];
+    const failed = blamed(item.subject) || inside.some((leaf) => blamed(leaf.subject));
+    const ran = leaves.some((leaf) =>
+      (leaf.kind === "output" ? leaf.reads : leaf.writes).some(
+        (value) => value.role === "constant" || store.live.has(value),
+      ),
+    );
+    mark("ls-failed", failed);
+    mark("ls-idle", store.ended && !ran && !failed);
+    mark("ls-selected", item === selected);
+    return;
+  }
+  const { value } = shape;
+  const tensor = store.live.get(value);
+  const reader = shape.kind === "edge" ? shape.reader : undefined;
+  const culprits = [...store.blamed];
+  mark("ls-idle", store.ended && !tensor);
+  mark("ls-selected", !!selected && (reader === selected || selected.writes.includes(value)));
+  if (shape.kind === "edge") {
+    mark("ls-failed", reader?.subject !== undefined && store.blamed.has(reader.subject));
+  } else if (shape.kind === "label") {
+    mark(
+      "ls-failed",
+      culprits.some((c) => c === value || (c.kind === "node" && c.reads.includes(value))),
+    );
+    mark("ls-alarm", !!(tensor?.counts?.[0] || tensor?.counts?.[1]));
+    element.textContent = tensor ? labelText(tensor) : "";
+    if (tensor) element.setAttribute("data-shape", tensor.shape);
+    else element.removeAttribute("data-shape");
+  }
+}
+
+/** The shape; with the values if they are a few integers, and a word if some are not finite. */
+function labelText({ shape, dtype, preview, counts }: LiveTensor): string {
+  if (preview && dtype.includes("int") && shape.length + preview.length <= 18) {
+    return `${shape} = ${preview}`;
+  }
+  return shape + (counts?.[0] ? " NaN" : counts?.[1] ? " Inf" : "");
+}
