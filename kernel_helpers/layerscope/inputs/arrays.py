@@ -36,7 +36,7 @@ def own_copy(given: Any, declared: ValueType, name: str) -> Any:
     if isinstance(given, dict):
         if declared.kind != "map":
             raise UsageError(f"Input `{name}` takes {declared}, not a dict.")
-        number = element.dtype.type if element.dtype and element.dtype != object else str
+        number = element.dtype.type if element.dtype and element.dtype.kind != "O" else str
         return {key: number(member) for key, member in given.items()}
     if hasattr(given, "detach"):
         given = _from_torch(given)

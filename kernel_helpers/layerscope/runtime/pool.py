@@ -98,6 +98,17 @@ class Worker:
             if pulse:
                 pulse()
 
+    def answers(self) -> bool:
+        """Whether it has outlived its time in the pool. If not, it is cleared away."""
+        alive = False
+        try:
+            with suppress(WorkerDiedError, StoppedError):
+                alive = self.call("ping")
+        finally:
+            if not alive:
+                self.kill()
+        return alive
+
     def _cause_of_death(self) -> Exception:
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(timeout=1)
@@ -150,14 +161,14 @@ class Pool:
         self._put_back(worker)
 
     def _take(self, key: int | None) -> Worker:
-        with self._lock:
-            self._idle.sort(key=lambda worker: key in worker.loaded)
-            while self._idle:
+        while True:
+            with self._lock:
+                if not self._idle:
+                    return Worker()
+                self._idle.sort(key=lambda worker: key in worker.loaded)
                 worker = self._idle.pop()
-                if worker.process.poll() is None:
-                    return worker
-                worker.kill()
-        return Worker()
+            if worker.answers():
+                return worker
 
     def _put_back(self, worker: Worker) -> None:
         with self._lock:

@@ -31,6 +31,9 @@ class Service:
     def _runtime(self) -> TapRuntime:
         return TapRuntime()
 
+    def ping(self) -> bool:
+        return True
+
     def load_tapped(self, program: Program) -> None:
         self._tapped[program.key] = self._runtime.load(program)
 

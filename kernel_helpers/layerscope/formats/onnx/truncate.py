@@ -41,6 +41,10 @@ class Truncator(Writer):
         self.write_types(model.graph, (v for node in steps for v in node.writes if v))
 
         model = pb.ModelProto.FromString(engine.infer_types(model.SerializeToString()))
+        for typed in model.graph.value_info:
+            for size in typed.type.tensor_type.shape.dim:
+                if size.dim_param.startswith("unk__"):  # Inference's name for "I do not know".
+                    size.Clear()
         inferred = {info.name: info for info in model.graph.value_info}
         for output in self._outputs:
             port = model.graph.output.add(name=self.name_of(output))

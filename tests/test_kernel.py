@@ -1,0 +1,170 @@
+"""The magic, completion and the tour, in a real kernel."""
+
+import json
+import re
+import time
+from pathlib import Path
+
+import nbclient
+import nbformat
+import numpy as np
+import onnx
+import pytest
+from builders import FOREVER, counting_loop, parse, small_cnn
+from jupyter_client.manager import start_new_kernel
+from PIL import Image
+
+ROOT = Path(__file__).parents[1]
+HOSTILE = "{__import__('os').mkdir('pwned')} $HOME"
+
+
+class Kernel:
+    def __init__(self, folder):
+        self.folder = folder
+        self.manager, self.client = start_new_kernel(cwd=folder)
+
+    def run(self, code, on_message=lambda message: None):
+        """All that the cell shows, as text."""
+        shown = []
+
+        def collect(message):
+            content = message["content"]
+            if message["msg_type"] in ("stream", "execute_result", "display_data", "error"):
+                data = content.get("data", {}).get("text/plain")
+                shown.append(content.get("text") or data or "\n".join(content["traceback"]))
+            on_message(message)
+
+        self.client.execute_interactive(code, output_hook=collect, timeout=60, stop_on_error=False)
+        return "".join(shown).strip()
+
+    def complete(self, line):
+        """Each way in which Tab could go on."""
+        content = self.client.complete(line, reply=True, timeout=60)["content"]
+        return [line[: content["cursor_start"]] + match for match in content["matches"]]
+
+
+@pytest.fixture(scope="module")
+def kernel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("kernel")
+    (folder / "my models").mkdir()
+    for name in ("cnn.onnx", "my models/résumé.ONNX"):
+        (folder / name).write_bytes(small_cnn().SerializeToString())
+    onnx.save(counting_loop(), folder / "loop.onnx")
+    hostile = parse("g (float[2] x) => (y) { y = Neg(x) }")
+    hostile.graph.node[0].output[0] = hostile.graph.output[0].name = HOSTILE
+    onnx.save(hostile, folder / "hostile.onnx")
+    Image.new("RGB", (90, 60), "red").save(folder / "photo.png")
+    kernel = Kernel(folder)
+    assert kernel.run("%load_ext layerscope\nimport layerscope as ls, numpy as np") == ""
+    yield kernel
+    kernel.client.stop_channels()
+    kernel.manager.shutdown_kernel(now=True)
+
+
+def test_the_magic_opens_a_view(kernel):
+    kernel.run("view = %scope 'my models/résumé.ONNX' photo.png --order bgr")
+    assert kernel.run("view.trace['low'].shape") == "(1, 16, 32, 48)"
+    assert "BGR, 0–1 (assumed)" in kernel.run("view")
+
+
+def test_verbs_take_variables(kernel):
+    kernel.run("model = ls.load('cnn.onnx'); batch = np.ones((1, 3, 4, 6), 'f'); path = 'cnn.onnx'")
+    for line in ("model batch", "$path image=batch", "{path} image={batch}"):
+        assert re.search(r"low +Relu +1×16×2×3", kernel.run(f"%scope shapes {line}"))
+    assert json.loads(kernel.run("%scope predict model batch --json"))["outputs"][0]["shape"] == [
+        1,
+        8,
+    ]
+    assert kernel.run("cut = %scope truncate model low -o head.onnx\nlen(cut.result.nodes)") == "4"
+    assert len(onnx.load(kernel.folder / "head.onnx").graph.node) == 4
+
+
+def test_the_cell_magic_takes_its_last_expression(kernel):
+    shown = kernel.run(
+        "%%scope shapes cnn.onnx -t low\nside = 10\nnp.ones((1, 3, side, side), 'f')"
+    )
+    assert "1×16×5×5" in shown
+    assert kernel.run("side") == "10"
+    kernel.run("%%scope cnn.onnx\nls.image('photo.png', size=8)")
+    assert kernel.run("_.trace['low'].shape") == "(1, 16, 4, 4)"
+
+
+def test_help_and_errors_come_without_our_stack(kernel):
+    assert "truncate" in kernel.run("%scope")
+    assert "--tensor" in kernel.run("%scope shapes --help")
+    for line, words in {
+        "%scope absent.onnx": "no file `absent.onnx`",
+        "%scope cnn.onnx --bogus": "unrecognized",
+        "%scope 'cnn.onnx": "quotation mark",
+        "%scope predict cnn.onnx photo.png --size 8x13": "Concat `/up/Concat` gets",
+        "%%scope cnn.onnx\nx = 1": "ends with an expression",
+    }.items():
+        shown = kernel.run(line)
+        assert words in shown
+        assert ".py" not in shown
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("%scope tr", ["%scope truncate"]),
+        ("%scope cn", ["%scope cnn.onnx"]),
+        ("%scope my", ["%scope 'my models/'"]),
+        ("%scope 'my models/'r", ["%scope 'my models/résumé.ONNX'"]),
+        ("%scope cnn.onnx ph", ["%scope cnn.onnx photo.png"]),
+        ("%%scope cnn.onnx ima", ["%%scope cnn.onnx image="]),
+        ("%scope cnn.onnx image=ph", ["%scope cnn.onnx image=photo.png"]),
+        ("%scope cnn.onnx --ord", ["%scope cnn.onnx --order"]),
+        ("%scope cnn.onnx --order b", ["%scope cnn.onnx --order bgr"]),
+        ("%scope shapes cnn.onnx -t jo", ["%scope shapes cnn.onnx -t joined"]),
+        (
+            "%scope truncate cnn.onnx /up/",
+            [f"%scope truncate cnn.onnx /up/{n}" for n in ("Resize", "Concat")],
+        ),
+        ("%scope absent.onnx ph", ["%scope absent.onnx photo.png"]),
+    ],
+)
+def test_tab_completion(kernel, typed, offered):
+    assert kernel.complete(typed) == offered
+
+
+def test_other_completion_is_left_alone(kernel):
+    assert "np.arange" in kernel.complete("np.aran")
+
+
+def test_a_completed_name_stays_text(kernel):
+    [line] = kernel.complete("%scope shapes hostile.onnx -t {")
+    assert json.loads(kernel.run(f"{line} --json"))["tensors"][0]["name"] == HOSTILE
+    assert not (kernel.folder / "pwned").exists()
+
+
+def test_interrupting_the_kernel_ends_a_long_run_that_shows_progress(kernel):
+    interrupted = []
+
+    def interrupt_once_it_shows_progress(message):
+        if "iteration" in message["content"].get("text", "") and not interrupted:
+            interrupted.append(kernel.manager.interrupt_kernel())
+
+    kernel.run("looping = ls.load('loop.onnx')")
+    assert "nterrupt" in kernel.run(f"looping.trace({FOREVER})", interrupt_once_it_shows_progress)
+    assert kernel.run("looping.trace({'count': 2, 'start': [0, 0]})['end'].values") == "[2.0, 2.0]"
+
+
+def test_interrupting_an_idle_kernel_stops_a_views_run(kernel):
+    kernel.run(f"endless = ls.view('loop.onnx', {FOREVER})")
+    while kernel.run("'next' in endless._session.trace") != "True":
+        time.sleep(0.05)
+    kernel.manager.interrupt_kernel()
+    assert kernel.run("endless.trace.state") == "'stopped'"
+
+
+def test_the_tour_runs_and_its_detector_finds_what_it_drew(tmp_path):
+    tour = nbformat.read(ROOT / "notebooks/tour.ipynb", as_version=4)
+    report = "import json; print(json.dumps([drawn, [(k, b.tolist()) for k, b in detected], broken.failure.node]))"
+    tour.cells.append(nbformat.v4.new_code_cell(report))
+    nbclient.NotebookClient(tour, resources={"metadata": {"path": tmp_path}}).execute()
+    drawn, detected, failed = json.loads(tour.cells[-1].outputs[0].text)
+    assert (len(detected), failed) == (len(drawn), "/peaks/GreaterOrEqual")
+    for kind, x, y, size, _ in drawn:
+        box = [x - size / 2, y - size / 2, x + size / 2, y + size / 2]
+        assert any(kind == found and np.allclose(box, at, atol=10) for found, at in detected)

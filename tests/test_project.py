@@ -1,0 +1,51 @@
+"""Promises about the package as a whole."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+
+import layerscope as ls
+from layerscope.jupyter.session import HANDLERS
+
+ROOT = Path(__file__).parents[1]
+PACKAGE = ROOT / "kernel_helpers" / "layerscope"
+LAYERS = [
+    {"__init__", "__main__"},
+    {"cli", "jupyter"},
+    {"commands"},
+    {"api"},
+    {"analyses"},
+    {"formats"},
+    {"inputs", "runtime"},
+    {"core"},
+]
+
+
+def test_public_names():
+    functions = {"image", "letterbox", "load", "view"}
+    classes = {"Finding", "Model", "Node", "Prediction", "Tensor", "Trace", "View"}
+    errors = {"LayerscopeError", "ModelError", "UsageError"}
+    assert {getattr(ls, name).__name__ for name in ls.__all__} == functions | classes | errors
+    assert f'"version": "{ls.__version__}"' in (ROOT / "package.json").read_text()
+
+
+@pytest.mark.parametrize("layer", range(len(LAYERS)))
+def test_imports_point_downwards(layer):
+    below = set().union(*LAYERS[layer + 1 :])
+    for file in PACKAGE.rglob("*.py"):
+        own = file.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        assert any(own in names for names in LAYERS)
+        for node in ast.walk(ast.parse(file.read_text())) if own in LAYERS[layer] else ():
+            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            for name in [node.module] if isinstance(node, ast.ImportFrom) else names:
+                top, *inner = name.split(".")
+                assert top != "layerscope" or not inner or inner[0] in below | {own}, (file, name)
+                assert own == "jupyter" or top not in ("IPython", "anywidget", "traitlets"), file
+
+
+def test_both_sides_of_the_protocol_list_the_same_requests():
+    source = (ROOT / "extension/src/protocol.ts").read_text()
+    listed = re.search(r"interface Requests \{(.*?)\}", source, re.DOTALL)[1]
+    assert set(re.findall(r'([\w-]+)"?:', listed)) == set(HANDLERS)

@@ -1,0 +1,155 @@
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import onnx
+import psutil
+import pytest
+from builders import FOREVER, counting_loop, load, small_cnn
+
+import layerscope as ls
+from layerscope.runtime.pool import POOL
+
+SHORT = {"count": 2, "start": [0, 0]}
+
+
+def workers():
+    children = psutil.Process().children()
+    alive = [child for child in children if child.status() != psutil.STATUS_ZOMBIE]
+    return [child for child in alive if "layerscope.runtime.worker" in child.cmdline()]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_one_worker_starts_at_load_and_serves_every_call():
+    POOL.close()
+    model = ls.load(small_cnn())
+    [worker] = workers()
+    for _ in range(3):
+        model.predict()
+        ls.load(small_cnn()).trace()["up"].numpy()
+    assert workers() == [worker]
+    assert worker.environ()["ORT_DISABLE_TELEMETRY"] == "1"
+
+
+def test_repeated_traces_do_not_grow_the_worker():
+    POOL.close()
+
+    def memory_after(traces):
+        for _ in range(traces):
+            assert ls.load(small_cnn()).trace().failure is None
+        return sum(worker.memory_info().rss for worker in workers())
+
+    settled = memory_after(15)
+    assert memory_after(40) < settled + 30e6  # Each session that stayed would hold 15 MB.
+
+
+@pytest.mark.parametrize("verb", ["trace", "predict"])
+def test_ctrl_c_ends_an_endless_loop_and_the_next_call_works(verb):
+    run = getattr(ls.load(counting_loop()), verb)
+    run(SHORT)
+    before = workers()
+    threading.Timer(0.5, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        run(FOREVER)
+    assert not all(worker.is_running() for worker in before)
+    assert np.asarray(run(SHORT)["end"]).tolist() == [2, 2]
+
+
+def test_a_worker_killed_in_mid_run_leaves_a_clear_failure():
+    POOL.close()
+    model = ls.load(counting_loop())
+    [worker] = workers()
+    trace = model.tracer(FOREVER, [lambda _, news: len(news) > 2 and worker.kill()]).run(
+        lambda: None
+    )
+    assert trace.failure.code == "runtime-killed"
+    assert trace["next"].iterations[0].values == [1, 1]
+    assert model.trace(SHORT)["end"].values == [2, 2]
+
+
+def test_an_idle_worker_that_died_is_replaced():
+    model = ls.load(counting_loop())
+    model.trace(SHORT)
+    for worker in workers():
+        worker.kill()
+    wait_until(lambda: not workers())
+    assert model.trace(SHORT)["end"].values == [2, 2]
+
+
+# Loaded by the workers of one test. It dies as the runtime would, just before one tensor is seen.
+CRASH_HOOK = """
+import os, signal
+from layerscope.runtime.observers import Recorder
+from layerscope.runtime.values import Values
+tapped = Recorder.tapped
+def crash_at_one_shape(self, slot, occurrence, value):
+    if self._values.header(value)[1] == (5, 2):
+        os.kill(os.getpid(), signal.SIGSEGV)
+    tapped(self, slot, occurrence, value)
+Recorder.tapped = crash_at_one_shape
+"""
+
+
+@pytest.mark.parametrize(
+    "crashing",
+    [
+        '["culprit"] y = Expand(b, shape)',
+        """y = If(c) <then_branch = t () => (float[5,2] p) { inner = Neg(b) ["culprit"] p = Expand(inner, shape) },
+                      else_branch = e () => (float[2] q) { q = Neg(b) }>""",
+    ],
+)
+def test_a_crash_is_pinned_on_its_node_and_the_rest_is_traced(crashing, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(CRASH_HOOK)
+    monkeypatch.syspath_prepend(tmp_path)
+    POOL.close()
+    try:
+        text = f"g (float[2] x, bool c) => (z) {{ a = Neg(x) b = Abs(a) {crashing} z = Neg(y) aside = Neg(b) }}"
+        trace = load(text, shape=np.int64([5, 2])).trace({"x": [1, 2], "c": True})
+    finally:
+        POOL.close()
+    assert (trace.failure.code, trace.failure.node) == ("runtime-crash", "culprit")
+    assert "Segmentation fault" in trace.failure.message
+    assert ("z" in trace, trace["aside"].values) == (False, [-1, -2])
+
+
+def test_two_runs_advance_side_by_side():
+    model, stop = ls.load(counting_loop()), threading.Event()
+    tracer = model.tracer(FOREVER, [])
+
+    def pulse():
+        if stop.is_set():
+            raise InterruptedError
+
+    thread = threading.Thread(target=lambda: pytest.raises(InterruptedError, tracer.run, pulse))
+    thread.start()
+    try:
+        wait_until(lambda: "next" in tracer.trace)
+        assert model.trace(SHORT)["end"].values == [2, 2]
+    finally:
+        stop.set()
+        thread.join()
+    assert tracer.trace.state == "stopped"
+
+
+def test_a_script_shows_progress_and_its_worker_dies_with_it(tmp_path):
+    onnx.save(counting_loop(), tmp_path / "loop.onnx")
+    (tmp_path / "numbers.py").write_text("raise SystemExit('a file of the user was imported')")
+    code = f"import layerscope as ls; ls.load('loop.onnx').trace({FOREVER})"
+    command = [sys.executable, "-P", "-c", code]
+    with psutil.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as script:
+        try:
+            assert "iteration" in script.stderr.readline()
+            [worker] = script.children()
+        finally:
+            os.kill(script.pid, signal.SIGKILL)
+    wait_until(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
