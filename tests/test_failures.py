@@ -129,7 +129,8 @@ def test_a_load_fault_in_a_loop_shows_the_first_iteration_only():
 def test_a_fault_in_a_function_names_the_call_it_is_in():
     model = load(
         """g (float[n] x, float[m] y) => (b) { ["good"] a = f.Sum(x, x)  ["bad"] b = f.Sum(a, y) }
-        <domain: "f", opset_import: ["": 18]> Sum (p, q) => (r) { s = Neg(p) ["add"] r = Add(s, q) }""",
+        <domain: "f", opset_import: ["": 18]>
+        Sum (p, q) => (r) { s = Neg(p) ["add"] r = Add(s, q) }""",
         imports='"f": 1',
     )
     trace = model.trace({"x": [1, 2], "y": [1, 2, 3]})

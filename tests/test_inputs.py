@@ -58,7 +58,8 @@ def test_a_trace_makes_up_what_is_left_out_but_a_prediction_does_not():
 
 def test_made_up_values_are_seeded_labelled_and_plausible():
     model = load(
-        """g (int64[batch,sequence] ids, int64[batch,sequence] attention_mask, float[n,3,h,w] pixels)
+        """g (int64[batch,sequence] ids, int64[batch,sequence] attention_mask,
+              float[n,3,h,w] pixels)
            => (rows) { rows = Gather(table, ids) }""",
         table=noise(5, 2),
     )

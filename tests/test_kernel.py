@@ -69,7 +69,7 @@ def test_the_magic_opens_a_view(kernel):
 
 def test_verbs_take_variables(kernel):
     kernel.run("model = ls.load('cnn.onnx'); batch = np.ones((1, 3, 4, 6), 'f'); path = 'cnn.onnx'")
-    for line in ("model batch", "$path image=batch", "{path} image={batch}"):
+    for line in ("model batch", "$path image=batch", "./{path} image={batch}"):
         assert re.search(r"low +Relu +1×16×2×3", kernel.run(f"%scope shapes {line}"))
     assert json.loads(kernel.run("%scope predict model batch --json"))["outputs"][0]["shape"] == [
         1,
@@ -160,7 +160,8 @@ def test_interrupting_an_idle_kernel_stops_a_views_run(kernel):
 
 def test_the_tour_runs_and_its_detector_finds_what_it_drew(tmp_path):
     tour = nbformat.read(ROOT / "notebooks/tour.ipynb", as_version=4)
-    report = "import json; print(json.dumps([drawn, [(k, b.tolist()) for k, b in detected], broken.failure.node]))"
+    report = """import json
+print(json.dumps([drawn, [(k, b.tolist()) for k, b in detected], broken.failure.node]))"""
     tour.cells.append(nbformat.v4.new_code_cell(report))
     nbclient.NotebookClient(tour, resources={"metadata": {"path": tmp_path}}).execute()
     drawn, detected, failed = json.loads(tour.cells[-1].outputs[0].text)

@@ -272,6 +272,11 @@ def test_what_is_no_model_says_so(tmp_path, content):
     assert raised.value.finding.code == "not-a-model"
 
 
+def test_a_name_that_is_not_utf8_is_explained():
+    with pytest.raises(ls.ModelError, match="not UTF-8"):
+        ls.load(small_cnn().SerializeToString().replace(b"joined", b"j\xff\xfened"))
+
+
 def test_misuse(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"absent\.onnx"):
         ls.load(tmp_path / "absent.onnx")

@@ -147,8 +147,10 @@ def test_other_modes_look_as_they_do_in_a_viewer(picture, colour):
 @pytest.mark.parametrize(
     ("metadata", "expected"),
     [
-        ({"Image.BitmapPixelFormat": "Bgr8", "Image.NominalPixelRange": "NominalRange_0_255"}, [50, 100, 200]),
-        ({"channel_order": "RGB", "Image.NominalPixelRange": "Normalized_1_1"}, [c / 127.5 - 1 for c in COLOUR]),
+        ({"Image.BitmapPixelFormat": "Bgr8", "Image.NominalPixelRange": "NominalRange_0_255"},
+         [50, 100, 200]),
+        ({"channel_order": "RGB", "Image.NominalPixelRange": "Normalized_1_1"},
+         [c / 127.5 - 1 for c in COLOUR]),
         ({"color_format": "rgb", "scale": "1/255", "mean": "[0.5, 0.5, 0]", "std": "0.5"},
          [200 / 127.5 - 1, 100 / 127.5 - 1, 50 / 127.5]),
         ({"author": "Ultralytics", "scale": "4"}, [c / 255 for c in COLOUR]),

@@ -4,7 +4,7 @@ import json
 
 import onnx
 import pytest
-from builders import noise, small_cnn
+from builders import FOREVER, counting_loop, noise, small_cnn
 
 import layerscope as ls
 from layerscope.jupyter.session import Session
@@ -89,3 +89,14 @@ def test_anything_else_gets_an_error_as_its_reply(cnn_path, kind, target):
     reply = Page(ls.load(cnn_path)).ask(kind, target)
     assert reply["error"]
     assert not reply["buffers"]
+
+
+def test_a_run_stops_when_its_last_page_is_gone():
+    page = Page(ls.load(counting_loop()))
+    page.session.start(FOREVER)
+    for request in ("watch", "watch", "leave"):
+        page.ask(request)
+    assert not page.session.trace.stop_wanted
+    page.ask("leave")
+    page.session.wait()
+    assert page.session.trace.state == "stopped"

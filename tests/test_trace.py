@@ -102,7 +102,8 @@ def test_a_loop_has_its_iterations():
 def test_a_long_loop_keeps_the_first_iterations_the_first_bad_one_and_the_last():
     model = load(
         """g (int64 count, float[n] start) => (end) {
-            end = Loop(count, , start) <body = b (int64 i, bool go, float[n] x) => (bool on, float[n] y) {
+            end = Loop(count, , start) <body = b (int64 i, bool go, float[n] x)
+                                            => (bool on, float[n] y) {
                 on = Identity(go)  y = Add(x, x) }>
         }"""
     )

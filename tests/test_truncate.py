@@ -59,7 +59,9 @@ def test_unused_inputs_go_and_metadata_stays(tmp_path):
 def test_an_old_model_keeps_its_weights_among_its_inputs(tmp_path):
     text = "g (float[2] x, float[2] w, float[2] v) => (y) { a = Add(x, w)  y = Add(a, v) }"
     model = load(text, opset=7, ir=3, w=noise(2), v=noise(2))
-    assert_valid_and_faithful(model, "a", {"x": noise(2)}, tmp_path)
+    assert assert_valid_and_faithful(model, "a", {"x": noise(2)}, tmp_path).ir_version == 3
+    unlisted = load("g (float[2] x) => (y) { y = Add(x, w) }", opset=7, ir=3, w=noise(2))
+    assert_valid_and_faithful(unlisted, "y", {"x": noise(2)}, tmp_path)
 
 
 def test_where_inference_gives_up_a_run_supplies_the_type(tmp_path):

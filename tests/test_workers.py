@@ -1,9 +1,12 @@
+import gc
 import os
+import platform
 import signal
 import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -69,9 +72,7 @@ def test_a_worker_killed_in_mid_run_leaves_a_clear_failure():
     POOL.close()
     model = ls.load(counting_loop())
     [worker] = workers()
-    trace = model.tracer(FOREVER, [lambda _, news: len(news) > 2 and worker.kill()]).run(
-        lambda: None
-    )
+    trace = model.tracer(FOREVER, [lambda _, news: len(news) > 2 and worker.kill()]).run()
     assert trace.failure.code == "runtime-killed"
     assert trace["next"].iterations[0].values == [1, 1]
     assert model.trace(SHORT)["end"].values == [2, 2]
@@ -104,7 +105,8 @@ Recorder.tapped = crash_at_one_shape
     "crashing",
     [
         '["culprit"] y = Expand(b, shape)',
-        """y = If(c) <then_branch = t () => (float[5,2] p) { inner = Neg(b) ["culprit"] p = Expand(inner, shape) },
+        """y = If(c) <then_branch = t () => (float[5,2] p) {
+                        inner = Neg(b)  ["culprit"] p = Expand(inner, shape) },
                       else_branch = e () => (float[2] q) { q = Neg(b) }>""",
     ],
 )
@@ -113,7 +115,8 @@ def test_a_crash_is_pinned_on_its_node_and_the_rest_is_traced(crashing, tmp_path
     monkeypatch.syspath_prepend(tmp_path)
     POOL.close()
     try:
-        text = f"g (float[2] x, bool c) => (z) {{ a = Neg(x) b = Abs(a) {crashing} z = Neg(y) aside = Neg(b) }}"
+        text = f"""g (float[2] x, bool c) => (z) {{
+            a = Neg(x)  b = Abs(a)  {crashing}  z = Neg(y)  aside = Neg(b) }}"""
         trace = load(text, shape=np.int64([5, 2])).trace({"x": [1, 2], "c": True})
     finally:
         POOL.close()
@@ -122,23 +125,39 @@ def test_a_crash_is_pinned_on_its_node_and_the_rest_is_traced(crashing, tmp_path
     assert ("z" in trace, trace["aside"].values) == (False, [-1, -2])
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="Other processors do not trap on this.")
+def test_a_real_crash_of_the_runtime():
+    model = load("g (int32[1] a, int32[1] b) => (y) { y = Div(a, b)  aside = Neg(b) }")
+    feed = {"a": [-(2**31)], "b": [-1]}
+    trace = model.trace(feed)
+    assert (trace.failure.node, trace["aside"].values) == ("Div_0", [1])
+    with pytest.raises(ls.ModelError, match="Div `Div_0`"):
+        model.predict(feed)
+    assert model.predict({"a": [6], "b": [3]})["y"] == 2
+
+
 def test_two_runs_advance_side_by_side():
-    model, stop = ls.load(counting_loop()), threading.Event()
+    model = ls.load(counting_loop())
     tracer = model.tracer(FOREVER, [])
+    with ThreadPoolExecutor() as threads:
+        endless = threads.submit(tracer.run)
+        try:
+            wait_until(lambda: "next" in tracer.trace)
+            assert model.trace(SHORT)["end"].values == [2, 2]
+        finally:
+            tracer.trace.stop()
+    assert (str(endless.exception()), tracer.trace.state) == ("The run was stopped.", "stopped")
 
-    def pulse():
-        if stop.is_set():
-            raise InterruptedError
 
-    thread = threading.Thread(target=lambda: pytest.raises(InterruptedError, tracer.run, pulse))
-    thread.start()
-    try:
-        wait_until(lambda: "next" in tracer.trace)
-        assert model.trace(SHORT)["end"].values == [2, 2]
-    finally:
-        stop.set()
-        thread.join()
-    assert tracer.trace.state == "stopped"
+def test_dropping_a_model_frees_its_memory_in_the_worker():
+    POOL.close()
+    model = load("g (int64[1] size) => (y) { big = ConstantOfShape(size)  y = ReduceMax(big) }")
+    [worker] = workers()
+    model.trace([100_000_000])
+    assert worker.memory_info().rss > 400e6
+    del model
+    gc.collect()
+    wait_until(lambda: worker.memory_info().rss < 200e6)
 
 
 def test_a_script_shows_progress_and_its_worker_dies_with_it(tmp_path):

@@ -1,12 +1,14 @@
 // The source of cells that layerscope inserts. A file's name stays text in them.
 
+export const LOAD = "%load_ext layerscope";
+
 /** The model first, then its inputs. With no model among `paths`, the user completes the line. */
-export function scopeCell(paths: string[]): string {
+export function scopeCell(paths: string[], loaded: boolean): string {
   const isModel = (path: string) => /\.onnx$/i.test(path);
   const usable = paths.filter((path) => !/\p{Cc}|\p{Zl}|\p{Zp}/u.test(path));
   const model = usable.find(isModel);
   const words = model ? [model, ...usable.filter((path) => !isModel(path))] : [];
-  return `%load_ext layerscope\n%scope ${words.map(quoted).join(" ")}`;
+  return `${loaded ? "" : `${LOAD}\n`}%scope ${words.map(quoted).join(" ")}`;
 }
 
 function quoted(path: string): string {

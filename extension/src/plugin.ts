@@ -4,7 +4,7 @@ import { ICommandPalette } from "@jupyterlab/apputils";
 import { PathExt } from "@jupyterlab/coreutils";
 import { IDefaultFileBrowser } from "@jupyterlab/filebrowser";
 import { INotebookTracker, NotebookActions } from "@jupyterlab/notebook";
-import { scopeCell } from "./cells";
+import { LOAD, scopeCell } from "./cells";
 
 const INSERT_CELL = "layerscope:insert-cell";
 
@@ -31,8 +31,10 @@ function activate(
       const folder = PathExt.dirname(panel.context.localPath);
       const files = [...(browser?.selectedItems() ?? [])].filter((item) => item.type === "file");
       const paths = files.map((file) => PathExt.relative(folder, file.path));
+      const above = panel.content.widgets.slice(0, panel.content.activeCellIndex + 1);
+      const loaded = above.some((cell) => cell.model.sharedModel.getSource().includes(LOAD));
       NotebookActions.insertBelow(panel.content);
-      panel.content.activeCell?.model.sharedModel.setSource(scopeCell(paths));
+      panel.content.activeCell?.model.sharedModel.setSource(scopeCell(paths, loaded));
       app.shell.activateById(panel.id);
     },
   });

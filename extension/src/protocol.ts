@@ -80,6 +80,7 @@ export type KernelEvent =
 export interface Requests {
   structure: Structure;
   watch: null;
+  leave: null;
   inspect: Details;
   select: null;
   stop: null;

@@ -47,5 +47,6 @@ function show(root: HTMLElement, store: Store): void {
     root.dataset.state = store.run && STATES[store.run.state];
   });
   void store.channel.request("watch");
+  store.signal.addEventListener("abort", () => store.channel.request("leave").catch(() => {}));
   void diagram.painted.then(() => netron.start());
 }

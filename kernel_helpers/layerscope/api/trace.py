@@ -37,11 +37,16 @@ class Trace(Reported, Mapping[str, Tensor]):
         #: The first fault, or `None`. `findings` has those of independent branches as well.
         self.failure: Finding | None = None
         self.findings: list[Finding] = []
+        self.stop_wanted = False
         self._constants: dict[Value, Tensor] = {}
         self._tensors: dict[Value, Tensor] = {
             port: HeldTensor(port, partial(getattr, item, "value"))
             for port, item in inputs.prepared.items()
         }
+
+    def stop(self) -> None:
+        """End the run, from another thread."""
+        self.stop_wanted = True
 
     def add(self, tensors: Iterable[TappedTensor]) -> list[Tensor]:
         """Take in readings, and return those that are news: a second attempt repeats the first."""

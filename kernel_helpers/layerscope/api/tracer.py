@@ -10,7 +10,7 @@ from layerscope.analyses.failure import model_failure, node_failure, unwatched_v
 from layerscope.api.replay import Replay
 from layerscope.api.tensor import TappedTensor, Tensor
 from layerscope.api.trace import Listener, Trace
-from layerscope.core.errors import ModelError
+from layerscope.core.errors import ModelError, StoppedError
 from layerscope.core.finding import Finding
 from layerscope.core.graph import Node
 from layerscope.core.program import Reading, Tape
@@ -50,8 +50,16 @@ class Tracer:
         iteration = f", iteration {latest.iteration:,}" if latest.iteration else ""
         return f"{done}{iteration}, last {latest.name}"
 
-    def run(self, pulse: Pulse) -> Trace:
-        trace, self._pulse = self.trace, pulse
+    def run(self, show_progress: Pulse | None = None) -> Trace:
+        trace = self.trace
+
+        def pulse() -> None:
+            if trace.stop_wanted:
+                raise StoppedError("The run was stopped.")
+            if show_progress:
+                show_progress()
+
+        self._pulse = pulse
         self._tell(trace.tensors)
         try:
             self._conclude(self._run_around_faults())
@@ -59,6 +67,7 @@ class Tracer:
             trace.state = "stopped"
             raise
         finally:
+            self._pulse = None  # It leads back to this tracer, which would then outlive its use.
             self._tell([])
         return trace
 

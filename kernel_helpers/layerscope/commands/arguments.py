@@ -16,6 +16,7 @@ from layerscope.core.errors import UsageError
 if TYPE_CHECKING:
     from layerscope.api.model import Model
 
+VARIABLE = re.compile(r"\$(\w+)|\{(\w+)\}")
 PICTURE_OPTIONS = ("order", "scale", "mean", "std", "fit", "align", "pad", "size", "layout")
 
 
@@ -34,9 +35,20 @@ class Call:
 
     def resolve(self, word: str) -> Any:
         """A file of that name comes first, unless the word is written `$name` or `{name}`."""
-        if explicit := re.fullmatch(r"\$(\w+)|\{(\w+)\}", word):
+        if explicit := VARIABLE.fullmatch(word):
             return self.variables.get(explicit[1] or explicit[2], word)
-        return word if os.path.isfile(word) else self.variables.get(word, word)
+        if word in self.variables and not os.path.isfile(word):
+            return self.variables[word]
+        return self.path(word)
+
+    def path(self, word: str) -> str:
+        """With `$name` and `{name}` filled in from the variables that hold a path or a number."""
+
+        def fill(match: re.Match[str]) -> str:
+            value = self.variables.get(match[1] or match[2])
+            return str(value) if isinstance(value, str | os.PathLike | int) else match[0]
+
+        return word if os.path.isfile(word) else VARIABLE.sub(fill, word)
 
     def model(self) -> "Model":
         return load(self.resolve(self.options.model))
@@ -54,11 +66,9 @@ class Call:
             if name is None:
                 unnamed.append(self.resolve(word))
             else:
-                text = word.removeprefix(f"{name}=")
-                given = self.resolve(text)
-                named[name] = (
-                    _literal(text) if given is text and ports[name].dtype != object else given
-                )
+                given = self.resolve(word.removeprefix(f"{name}="))
+                is_literal = isinstance(given, str) and ports[name].dtype != object
+                named[name] = _literal(given) if is_literal else given
         free = [port.name for port in graph.main.inputs if port.name not in named]
         if len(unnamed) == 1 and not (named and len(free) == 1):
             named = {port.name: item for port, item in assign(graph, unnamed[0]).items()} | named

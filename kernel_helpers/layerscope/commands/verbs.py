@@ -94,7 +94,7 @@ def _predict(call: Call) -> Outcome:
     model = call.model()
     prediction = model.predict(call.inputs(model))
     if call.options.output:
-        prediction.save(call.resolve(call.options.output))
+        prediction.save(call.path(call.options.output))
     return Outcome(
         prediction,
         prediction.report,
@@ -117,7 +117,7 @@ def _truncate(call: Call) -> Outcome:
     model = call.model()
     head = model.truncate(*call.options.at)
     if call.options.output:
-        path = call.resolve(call.options.output)
+        path = Path(call.path(call.options.output))
     else:
         path = Path(re.sub(r"[^\w.-]", "_", Path(model.name).stem) + ".truncated.onnx")
         if path.exists():

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from layerscope.core.dtypes import DType, dtype_text
-from layerscope.core.text import Dimension, printable, shape_text
+from layerscope.core.text import Dimension, count_text, printable, shape_text
 
 Kind = Literal["tensor", "sequence", "map", "optional"]
 # "missing" stands for a name that is read and never written.
@@ -166,6 +166,9 @@ class Body:
     def level(self) -> Body:
         """The body among whose `steps` this one's nodes run."""
         return next(body for body in self.lineage() if body.kind != "function")
+
+    def __repr__(self) -> str:
+        return f"subgraph of {count_text(len(self.nodes), 'node')}"
 
 
 @dataclass(eq=False, repr=False)

@@ -95,6 +95,7 @@ class Directory:
         raise self.miss(key)
 
     def miss(self, key: str) -> UnknownNameError:
+        key = str(key)
         names = list(dict.fromkeys([*self._tensors, *self._nodes]))
         containing = [name for name in names if key.lower() in name.lower()]
         near = sorted(containing, key=len)[:3] or get_close_matches(key, names)

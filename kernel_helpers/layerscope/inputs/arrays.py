@@ -69,7 +69,7 @@ def _from_python(given: Any, wanted: DType | None, name: str) -> Array:
         array = np.asarray(given)
     except ValueError:
         raise UsageError(f"The lists given for input `{name}` have unequal lengths.") from None
-    if wanted is None or wanted == object or array.dtype.kind not in "biuf":
+    if wanted is None or wanted.kind == "O" or array.dtype.kind not in "biuf":
         return array
     with np.errstate(all="ignore"):
         converted = array.astype(wanted)

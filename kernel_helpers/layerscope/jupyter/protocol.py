@@ -16,8 +16,8 @@ from layerscope.api.model import Model
 from layerscope.api.tensor import Tensor
 from layerscope.api.trace import Trace
 from layerscope.core.dtypes import dtype_text
-from layerscope.core.graph import Body, Node, Value
-from layerscope.core.text import number_text, shape_text
+from layerscope.core.graph import Node, Value
+from layerscope.core.text import number_text
 from layerscope.inputs.arrays import value_text
 from layerscope.inputs.prepared import PreparedInput
 
@@ -113,13 +113,11 @@ def prepared_input(item: PreparedInput) -> Json:
 
 
 def attribute_text(value: Any) -> str:
-    if isinstance(value, Body):
-        return f"subgraph of {len(value.nodes):,} nodes"
     if isinstance(value, np.ndarray):
         tiny = value.size <= ATTRIBUTE_ITEMS
         return attribute_text(value.tolist()) if tiny else value_text(value)
     if isinstance(value, list):
-        more = [f"… {shape_text([len(value)])} in all"] * (len(value) > ATTRIBUTE_ITEMS)
+        more = [f"… {len(value):,} in all"] * (len(value) > ATTRIBUTE_ITEMS)
         return f"[{', '.join([*map(attribute_text, value[:ATTRIBUTE_ITEMS]), *more])}]"
     text = f"{value:.7g}" if isinstance(value, float) else str(value)
     return text[:ATTRIBUTE_CHARACTERS] + "…" * (len(text) > ATTRIBUTE_CHARACTERS)

@@ -32,12 +32,11 @@ class Session:
         self.selected: Node | Value | None = None
         self._send = send
         self._lock = threading.RLock()
-        self._page_is_open = False
+        self._pages = 0
         self._shown: weakref.WeakSet[Trace] = weakref.WeakSet()
         self._run_number = 0
         self._error: str | None = None
-        self._stop = threading.Event()
-        self._thread: threading.Thread | None = None
+        self._background: tuple[Trace, threading.Thread] | None = None
         self._listener = self._follow  # The model holds it weakly.
         if self.trace is None:
             self.model.listeners.add(self._listener)
@@ -47,33 +46,36 @@ class Session:
         ready = self.model.tracer(inputs, [self._listener])
         with self._lock:
             self._adopt(ready.trace)
-            self._thread = threading.Thread(target=self._run, args=(ready, self._stop), daemon=True)
-            self._thread.start()
+            thread = threading.Thread(target=self._run, args=(ready,), daemon=True)
+            self._background = (ready.trace, thread)
+            thread.start()
 
     def wait(self) -> None:
-        while self._thread and self._thread.is_alive():
-            self._thread.join(0.1)  # In steps, so that Ctrl-C gets through on Windows too.
+        while self._background and (thread := self._background[1]).is_alive():
+            thread.join(0.1)  # In steps, so that Ctrl-C gets through on Windows too.
 
     def stop(self) -> None:
-        self._stop.set()
+        if self.trace is not None:
+            self.trace.stop()
 
     def close(self) -> None:
-        self.stop()
+        self._stop_background()
         self.model.listeners.discard(self._listener)
-        self._page_is_open = False
+        self._pages = 0
+
+    def _stop_background(self) -> None:
+        """For when nobody would see the rest of our own run."""
+        if self._background:
+            self._background[0].stop()
 
     def select(self, item: Node | Value | None) -> None:
         self.selected = item
         self._emit("select", target=item and item.id)
 
-    def _run(self, tracer: Tracer, stop: threading.Event) -> None:
-        def pulse() -> None:
-            if stop.is_set():
-                raise StoppedError("The run was stopped.")
-
+    def _run(self, tracer: Tracer) -> None:
         try:
             with suppress(StoppedError):
-                tracer.run(pulse)
+                tracer.run()
         except Exception as error:  # Nobody else is there to see it.
             with self._lock:
                 if tracer.trace is self.trace:
@@ -81,19 +83,18 @@ class Session:
                     self._follow(tracer.trace, [])
 
     def _adopt(self, trace: Trace) -> None:
-        self._stop.set()  # Nobody would see the rest of the run before.
-        self._stop = threading.Event()
+        self._stop_background()
         self._shown.add(trace)
         self.trace, self._error = trace, None
         self._run_number += 1
-        if self._page_is_open:
+        if self._pages:
             self._emit("run", **self._snapshot(trace))
 
     def _follow(self, trace: Trace, news: list[Tensor]) -> None:
         with self._lock:
             if trace not in self._shown:
                 self._adopt(trace)
-            elif trace is self.trace and self._page_is_open:
+            elif trace is self.trace and self._pages:
                 self._emit("run", **self._progress(trace, news))
 
     def _progress(self, trace: Trace, tensors: list[Tensor]) -> Json:
@@ -105,7 +106,7 @@ class Session:
         return self._progress(trace, trace.tensors) | {"inputs": inputs}
 
     def _emit(self, event: str, **content: Any) -> None:
-        if self._page_is_open:
+        if self._pages:
             self._send({"event": event, **content}, ())
 
     def handle(self, request: Any) -> None:
@@ -131,11 +132,17 @@ class Session:
     def _watch(self, _: str) -> None:
         """The state so far, as events, so that it is in order with those that follow."""
         with self._lock:
-            self._page_is_open = True
+            self._pages += 1
             if self.trace is not None:
                 self._emit("run", **self._snapshot(self.trace))
             if self.selected:
                 self._emit("select", target=self.selected.id)
+
+    def _leave(self, _: str) -> None:
+        with self._lock:
+            self._pages = max(self._pages - 1, 0)
+            if not self._pages:
+                self._stop_background()
 
     def _inspect(self, target: str) -> Json:
         item = self.model.directory.find(target)
@@ -172,6 +179,7 @@ class Session:
 HANDLERS: dict[str, Callable[[Session, str], Json | str | bytes | None]] = {
     "structure": Session._structure,
     "watch": Session._watch,
+    "leave": Session._leave,
     "inspect": Session._inspect,
     "select": Session._select,
     "stop": lambda session, _: session.stop(),

@@ -11,8 +11,6 @@ from layerscope.runtime.pool import POOL, Pulse, RuntimeRefusedError, Worker, Wo
 # A session keeps the memory of its largest run. Two let `trace` and `predict` take turns.
 SESSIONS_PER_WORKER = 2
 
-_in_use: weakref.WeakValueDictionary[int, Program] = weakref.WeakValueDictionary()
-
 
 class Fault(Exception):  # noqa: N818
     """A program did not load or did not finish."""
@@ -26,27 +24,20 @@ class Fault(Exception):  # noqa: N818
 
 @contextmanager
 def _loaded(program: Program, loader: str, pulse: Pulse | None) -> Iterator[Worker]:
-    _in_use[program.key] = program
     loading = True
     try:
         with POOL.lease(program.key) as worker:
             if program.key in worker.loaded:
                 worker.loaded.remove(program.key)
             else:
-                _make_room(worker)
+                worker.unload(worker.loaded[: 1 - SESSIONS_PER_WORKER])
                 worker.call(loader, program, pulse=pulse)
+                weakref.finalize(program, POOL.forget, program.key).atexit = False
             worker.loaded.append(program.key)
             loading = False
             yield worker
     except (RuntimeRefusedError, WorkerDiedError) as error:
         raise Fault(error, loading) from None
-
-
-def _make_room(worker: Worker) -> None:
-    kept = [key for key in worker.loaded if key in _in_use][1 - SESSIONS_PER_WORKER :]
-    if dropped := [key for key in worker.loaded if key not in kept]:
-        worker.loaded = kept
-        worker.call("unload", dropped)
 
 
 def predict(program: Program, feed: Feed, pulse: Pulse | None) -> dict[str, Any]:

@@ -92,11 +92,17 @@ class Worker:
             if kind == "error":
                 raise RuntimeRefusedError(content)
             if kind == "gone":
+                self._replies.put((kind, content))  # for whoever asks next
                 raise self._cause_of_death()
             if kind == "batch" and on_batch:
                 on_batch(*content)
             if pulse:
                 pulse()
+
+    def unload(self, keys: list[int]) -> None:
+        if keys:
+            self.loaded = [key for key in self.loaded if key not in keys]
+            self.call("unload", keys)
 
     def answers(self) -> bool:
         """Whether it has outlived its time in the pool. If not, it is cleared away."""
@@ -138,6 +144,21 @@ class Pool:
     def _reset(self) -> None:
         self._lock = threading.Lock()
         self._idle: list[Worker] = []
+        self._forgotten: SimpleQueue[int] = SimpleQueue()
+        self._sweeper: threading.Thread | None = None
+
+    def forget(self, key: int) -> None:
+        """Free a program's sessions soon. The garbage collector calls this, so it takes no lock."""
+        self._forgotten.put(key)
+
+    def _sweep(self) -> None:
+        # A session in a busy worker is left to be pushed out by newer ones.
+        while True:
+            key = self._forgotten.get()
+            with self._lock:
+                for worker in self._idle:
+                    with suppress(WorkerDiedError, StoppedError):
+                        worker.unload([key] if key in worker.loaded else [])
 
     def warm(self) -> None:
         """Have a worker ready, without waiting for it."""
@@ -172,6 +193,9 @@ class Pool:
 
     def _put_back(self, worker: Worker) -> None:
         with self._lock:
+            if self._sweeper is None:
+                self._sweeper = threading.Thread(target=self._sweep, daemon=True)
+                self._sweeper.start()
             self._idle.append(worker)
             self._idle.sort(key=lambda idle: bool(idle.loaded))
             while len(self._idle) > IDLE_WORKERS:

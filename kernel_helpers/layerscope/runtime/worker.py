@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import threading
+from contextlib import suppress
 from functools import cached_property
 from queue import SimpleQueue
 from typing import IO, Any
@@ -30,6 +31,10 @@ class Service:
     @cached_property
     def _runtime(self) -> TapRuntime:
         return TapRuntime()
+
+    def prepare(self) -> TapRuntime:
+        """Load the runtime's library now: the parent is still reading the model."""
+        return self._runtime
 
     def ping(self) -> bool:
         return True
@@ -127,6 +132,8 @@ def main() -> None:
     os.dup2(2, 1)  # Whatever the runtime prints must stay out of the replies.
     requests: SimpleQueue[Any] = SimpleQueue()
     threading.Thread(target=_listen, args=(requests,), daemon=True).start()
+    with suppress(OrtError):  # The first request that needs it will report this.
+        service.prepare()
     while True:
         service.answer(*requests.get())
 

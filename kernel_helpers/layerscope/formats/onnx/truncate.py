@@ -38,6 +38,8 @@ class Truncator(Writer):
         steps = self.write_steps(model.graph, main)
         self.used.update(self._outputs)
         self.write_inputs(model.graph, main, self._needed.intersection(main.inputs))
+        if {t.name for t in model.graph.initializer} - {port.name for port in model.graph.input}:
+            model.ir_version = max(model.ir_version, 4)  # Before that, each had to be an input.
         self.write_types(model.graph, (v for node in steps for v in node.writes if v))
 
         model = pb.ModelProto.FromString(engine.infer_types(model.SerializeToString()))
