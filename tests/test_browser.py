@@ -173,6 +173,17 @@ def test_shapes_fill_in_during_an_endless_run_that_can_be_stopped(show):
     notebook.wait_for("tracing")
 
 
+def test_a_busy_kernel_holds_back_neither_the_graph_nor_its_shapes(show):
+    source = """import os, time
+display(view := ls.view('cnn.onnx', 'photo.png'))
+while not os.path.exists('seen'): time.sleep(0.05)"""
+    notebook = show(source)
+    expect(label(notebook, "1×3×64×96")).to_be_visible()
+    notebook.page.evaluate("jupyterapp.serviceManager.contents.save('seen', {type: 'directory'})")
+    notebook.wait_for_netron()
+    assert notebook.in_kernel("print(view._structure + view._run)") == "b''"
+
+
 def test_a_large_graph_is_culled_and_netron_waits_for_a_click(show):
     steps = " ".join(f'["n{n}"] t{n + 1} = Neg(t{n})' for n in range(1001))
     notebook = show("%scope long.onnx", long=parse(f"g (float[4] t0) => (t1001) {{ {steps} }}"))

@@ -91,6 +91,18 @@ export interface Requests {
   "netron-weight": Uint8Array;
 }
 
+/** What the kernel leaves for a page that it has not heard from: it may be too busy to answer. */
+export interface Greeting {
+  structure: Promise<Structure | undefined>;
+  onRun(listener: (event: KernelEvent) => void): void;
+}
+
+export async function unpack<T>(packed: DataView | null): Promise<T | undefined> {
+  if (!packed?.byteLength) return undefined;
+  const stream = new Blob([packed as DataView<ArrayBuffer>]).stream();
+  return new Response(stream.pipeThrough(new DecompressionStream("deflate"))).json();
+}
+
 interface Reply {
   reply: string;
   result?: unknown;

@@ -39,6 +39,7 @@ export class Store {
   selection: Selection;
   /** Until the user does something, the view may go to a failure by itself. */
   untouched = true;
+  private connected = false;
   private readonly pinned = new Set<GraphNode>();
   private readonly events = new EventTarget();
 
@@ -52,7 +53,14 @@ export class Store {
     this.folded = foldedNodes(this.graph, [], false);
     this.tree = new Tree(this.graph, this.folded);
     this.open = this.tree.initiallyOpen((open) => this.layOut(open).width);
-    channel.onEvent = (event) => this.receive(event);
+    channel.onEvent = (event) => {
+      this.connected = true;
+      this.receive(event);
+    };
+  }
+
+  receiveGreeting(event: KernelEvent): void {
+    if (!this.connected) this.receive(event);
   }
 
   on<Type extends keyof Changes>(type: Type, listener: (change: Changes[Type]) => void): void {

@@ -1,9 +1,15 @@
 // The viewer as an anywidget.
 import type { RenderProps } from "@anywidget/types";
-import { Channel, type Message } from "./protocol";
+import { Channel, type Greeting, type KernelEvent, type Message, unpack } from "./protocol";
 import { mountViewer } from "./views/viewer";
 
-function render({ model, el }: RenderProps<{ height: number }>): () => void {
+interface Traits {
+  height: number;
+  _structure: DataView | null;
+  _run: DataView | null;
+}
+
+function render({ model, el }: RenderProps<Traits>): () => void {
   const lifetime = new AbortController();
   const channel = new Channel({
     send: (message) => model.send(message),
@@ -13,7 +19,19 @@ function render({ model, el }: RenderProps<{ height: number }>): () => void {
       lifetime.signal.addEventListener("abort", () => model.off("msg:custom", listener));
     },
   });
-  const root = mountViewer(channel, lifetime.signal);
+  const greeting: Greeting = {
+    structure: unpack(model.get("_structure")),
+    onRun: (listener) => {
+      let inOrder = Promise.resolve();
+      const pass = () => {
+        const event = unpack<KernelEvent>(model.get("_run"));
+        inOrder = inOrder.then(() => event).then((unpacked) => unpacked && listener(unpacked));
+      };
+      model.on("change:_run", pass);
+      pass();
+    },
+  };
+  const root = mountViewer(channel, greeting, lifetime.signal);
   const resize = () => root.style.setProperty("height", `${model.get("height")}px`);
   model.on("change:height", resize);
   resize();

@@ -64,7 +64,12 @@ export function shorten(text: string, most: number): string {
 function caption(item: Item, view: View) {
   const chevron = item.kind === "group" ? (view.open.has(item.key) ? "▾ " : "▸ ") : "";
   const title = chevron + shorten(item.title, LONGEST_TITLE);
-  const subtitle = shorten(item.subtitle, LONGEST_SUBTITLE);
+  // In "BatchNormalization_12" the operator, which the title has, is the first thing to go.
+  const long = item.subtitle.length > LONGEST_SUBTITLE;
+  const subtitle = shorten(
+    long ? item.subtitle.split(item.title).join("…") : item.subtitle,
+    LONGEST_SUBTITLE,
+  );
   const width = view.textWidth(title, "title") + view.textWidth(subtitle, "subtitle") + 28;
   return { title, subtitle, width: Math.max(Math.ceil(width), LABEL_WIDTH) };
 }

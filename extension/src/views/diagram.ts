@@ -14,7 +14,7 @@ import type { Store } from "../store";
 import { Camera } from "./camera";
 import { button, html, svg } from "./dom";
 import { isArrow, neighbour } from "./navigation";
-import { createShape, paintShape } from "./shapes";
+import { createShape, keepCaptionInView, paintShape } from "./shapes";
 
 const READABLE_ZOOM = 0.8;
 /** Below this zoom text is a blur, and leaving it out keeps large graphs quick. */
@@ -251,6 +251,8 @@ export class Diagram {
       for (const [shape, element] of this.mounted) paintShape(shape, element, store, selected);
       this.stale = false;
     }
+    for (const frame of this.layers.frame.children)
+      keepCaptionInView(this.shapeOf.get(frame), frame, view);
     const covered = drawnArea && sameRect(enclosing([drawnArea, view]), drawnArea);
     if (camera.width === 0 || (covered && drawnArea.zoom === zoom)) return;
 
@@ -274,6 +276,7 @@ export class Diagram {
         const element = createShape(shape);
         paintShape(shape, element, store, selected);
         this.layers[shape.kind === "stub" ? "label" : shape.kind].append(element);
+        keepCaptionInView(shape, element, view);
         this.mounted.set(shape, element);
         this.shapeOf.set(element, shape);
       }

@@ -3,10 +3,20 @@ import type { Item } from "../graph/items";
 import { operatorKind } from "../graph/kinds";
 import type { Point } from "../graph/layout";
 import { entry } from "../graph/model";
-import { HEADER_HEIGHT, type ItemShape, type Shape, shorten, type View } from "../graph/scene";
+import {
+  HEADER_HEIGHT,
+  type ItemShape,
+  type Rect,
+  type Shape,
+  shorten,
+  type View,
+} from "../graph/scene";
 import type { LiveTensor } from "../protocol";
 import type { Store } from "../store";
 import { svg } from "./dom";
+
+const CAPTION_INSET = 8;
+const CAPTION_ROOM = 300;
 
 /** Measures captions in the fonts that the style sheet gives them. */
 export function textMeasurer(): View["textWidth"] {
@@ -51,7 +61,7 @@ function createItem({ kind, item, title, subtitle, x, y, width, height }: ItemSh
   const rx = item.kind === "input" || item.kind === "output" ? height / 2 : 5;
   const caption = svg(
     "text",
-    { x: isFrame ? 8 : width / 2, y: (isFrame ? HEADER_HEIGHT : height) / 2 + 4 },
+    { x: isFrame ? CAPTION_INSET : width / 2, y: (isFrame ? HEADER_HEIGHT : height) / 2 + 4 },
     svg("tspan", { class: "ls-op" }, title),
     subtitle && svg("tspan", { class: "ls-sub", dx: 6 }, subtitle),
   );
@@ -70,6 +80,15 @@ function createItem({ kind, item, title, subtitle, x, y, width, height }: ItemSh
     isFrame && svg("rect", { class: "ls-head", width, height: HEADER_HEIGHT, rx }),
     caption,
   );
+}
+
+/** A wide frame's left end may be far out of sight, so its caption slides along its header. */
+export function keepCaptionInView(shape: Shape | undefined, element: Element, view: Rect): void {
+  if (shape?.kind !== "frame") return;
+  const slide = Math.max(Math.min(view.x - shape.x, shape.width - CAPTION_ROOM), 0);
+  const x = String(CAPTION_INSET + Math.round(slide));
+  const caption = element.lastElementChild;
+  if (caption?.getAttribute("x") !== x) caption?.setAttribute("x", x);
 }
 
 /** Straight where x holds, an S-curve where it changes, and an arrowhead at a box. */

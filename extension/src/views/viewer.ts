@@ -1,6 +1,6 @@
 // The whole viewer: header, diagram and Netron side by side, inspector below.
 import { NetronPane } from "../netron/pane";
-import type { Channel } from "../protocol";
+import type { Channel, Greeting } from "../protocol";
 import { Store } from "../store";
 import { Diagram } from "./diagram";
 import { html } from "./dom";
@@ -13,17 +13,24 @@ const PATIENCE_MS = 2000;
 const [DIAGRAM_SHARE, DIAGRAM_SHARE_ALONE, PANES_SHARE] = [0.58, 0.8, 0.79];
 const STATES = { tracing: "tracing", traced: "traced", failed: "failed", stopped: "failed" };
 
-export function mountViewer(channel: Channel, signal: AbortSignal): HTMLElement {
+export function mountViewer(
+  channel: Channel,
+  greeting: Greeting,
+  signal: AbortSignal,
+): HTMLElement {
   const notice = html("div", { class: "ls-notice" });
   const root = html("div", { class: "layerscope" }, notice);
   const patience = setTimeout(() => {
     notice.textContent = "Waiting for the kernel. If it was restarted, run this cell again.";
   }, PATIENCE_MS);
-  channel
-    .request("structure")
+  greeting.structure
+    .then((structure) => structure ?? channel.request("structure"))
     .finally(() => clearTimeout(patience))
     .then((structure) => {
-      if (!signal.aborted) show(root, new Store(structure, channel, signal, textMeasurer()));
+      if (signal.aborted) return;
+      const store = new Store(structure, channel, signal, textMeasurer());
+      show(root, store);
+      greeting.onRun((event) => store.receiveGreeting(event));
     })
     .catch((error: Error) => {
       notice.textContent = `Cannot draw the model: ${error.message}`;

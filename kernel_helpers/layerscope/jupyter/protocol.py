@@ -7,6 +7,8 @@ are referred to by their ids in requests, and by their positions in the structur
 
 import base64
 import io
+import json
+import zlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -29,6 +31,10 @@ ATTRIBUTE_ITEMS = 24
 ATTRIBUTE_CHARACTERS = 400
 FINDINGS = 50
 WEIGHT_BYTES = 64 << 20  # the most that Netron may fetch at once
+
+
+def pack(content: Json) -> bytes:
+    return zlib.compress(json.dumps(content, separators=(",", ":")).encode(), 1)
 
 
 def structure(model: Model) -> Json:

@@ -5,6 +5,7 @@ different threads.
 """
 
 import threading
+import time
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -22,15 +23,24 @@ from layerscope.jupyter import netron, protocol
 from layerscope.jupyter.protocol import Json
 
 Send = Callable[[Json, Sequence[bytes]], None]
+Greet = Callable[[Json | None], None]
+
+GREETING_SECONDS = 0.5
 
 
 class Session:
-    def __init__(self, subject: Model | Trace, send: Send) -> None:
-        """Given a model, it shows each new trace of it. Given a trace, it stays on that one."""
+    def __init__(self, subject: Model | Trace, send: Send, greet: Greet | None = None) -> None:
+        """Given a model, it shows each new trace of it. Given a trace, it stays on that one.
+
+        A busy kernel hears no page. So until one has spoken, `greet` gets the whole state of the
+        run now and then, to leave where a page will find it; and after that, `None`.
+        """
         self.model = subject.model if isinstance(subject, Trace) else subject
         self.trace = subject if isinstance(subject, Trace) else None
         self.selected: Node | Value | None = None
         self._send = send
+        self._greet = greet
+        self._next_greeting = 0.0
         self._lock = threading.RLock()
         self._pages = 0
         self._shown: weakref.WeakSet[Trace] = weakref.WeakSet()
@@ -40,6 +50,8 @@ class Session:
         self._listener = self._follow  # The model holds it weakly.
         if self.trace is None:
             self.model.listeners.add(self._listener)
+        else:
+            self._leave_greeting(self.trace)
 
     def start(self, inputs: Any) -> None:
         """Trace in the background, so that the kernel is free to serve the page meanwhile."""
@@ -61,7 +73,7 @@ class Session:
     def close(self) -> None:
         self._stop_background()
         self.model.listeners.discard(self._listener)
-        self._pages = 0
+        self._pages, self._greet = 0, None
 
     def _stop_background(self) -> None:
         """For when nobody would see the rest of our own run."""
@@ -89,13 +101,24 @@ class Session:
         self._run_number += 1
         if self._pages:
             self._emit("run", **self._snapshot(trace))
+        self._next_greeting = 0
+        self._leave_greeting(trace)
 
     def _follow(self, trace: Trace, news: list[Tensor]) -> None:
         with self._lock:
             if trace not in self._shown:
                 self._adopt(trace)
-            elif trace is self.trace and self._pages:
-                self._emit("run", **self._progress(trace, news))
+            elif trace is self.trace:
+                if self._pages:
+                    self._emit("run", **self._progress(trace, news))
+                self._leave_greeting(trace)
+
+    def _leave_greeting(self, trace: Trace) -> None:
+        started = time.monotonic()
+        if self._greet and (started >= self._next_greeting or trace.state != "tracing"):
+            self._greet({"event": "run", **self._snapshot(trace)})
+            now = time.monotonic()  # A huge graph is greeted less often, so that its run goes on.
+            self._next_greeting = now + max(GREETING_SECONDS, 4 * (now - started))
 
     def _progress(self, trace: Trace, tensors: list[Tensor]) -> Json:
         run = protocol.run(trace, self._run_number, self._error)
@@ -137,6 +160,9 @@ class Session:
                 self._emit("run", **self._snapshot(self.trace))
             if self.selected:
                 self._emit("select", target=self.selected.id)
+            if self._greet:
+                self._greet(None)
+                self._greet = None
 
     def _leave(self, _: str) -> None:
         with self._lock:

@@ -12,7 +12,7 @@ from layerscope.api.model import Model
 from layerscope.api.trace import Trace
 from layerscope.core.errors import UsageError
 from layerscope.core.graph import Node, Value
-from layerscope.jupyter.protocol import Json
+from layerscope.jupyter.protocol import Json, pack, structure
 from layerscope.jupyter.session import Session
 
 STATIC = Path(__file__).with_name("static")
@@ -25,11 +25,20 @@ class View(anywidget.AnyWidget):
     _esm = (STATIC / "widget.js").read_text("utf-8")
     _css = (STATIC / "widget.css").read_text("utf-8")
     height = traitlets.Int(680, min=240, help="In pixels.").tag(sync=True)
+    # What a page draws before the kernel answers. Emptied then, so that saved notebooks stay small.
+    _structure = traitlets.Bytes().tag(sync=True)
+    _run = traitlets.Bytes().tag(sync=True)
 
     def __init__(self, subject: Model | Trace, **traits: Any) -> None:
-        self._session = Session(subject, self._deliver)
-        super().__init__(**traits)
+        model = subject.model if isinstance(subject, Trace) else subject
+        super().__init__(_structure=pack(structure(model)), **traits)
+        self._session = Session(subject, self._deliver, self._greet)
         self.on_msg(lambda _widget, request, _buffers: self._session.handle(request))
+
+    def _greet(self, run: Json | None) -> None:
+        self._run = pack(run) if run else b""
+        if run is None:
+            self._structure = b""
 
     def _deliver(self, message: Json, buffers: Sequence[bytes]) -> None:
         self.send(message, list(buffers))
@@ -60,7 +69,8 @@ class View(anywidget.AnyWidget):
         self._session.stop()
 
     def close(self) -> None:
-        self._session.close()
+        if hasattr(self, "_session"):  # A widget that failed to start is closed too.
+            self._session.close()
         super().close()
 
     def __repr__(self) -> str:
