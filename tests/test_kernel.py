@@ -158,8 +158,17 @@ def test_interrupting_an_idle_kernel_stops_a_views_run(kernel):
     assert kernel.run("endless.trace.state") == "'stopped'"
 
 
-def test_the_tour_runs_and_its_detector_finds_what_it_drew(tmp_path):
+def examples_in_the_docs():
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))):
+        for language, code in re.findall(r"```(python|console)\n(.*?)```", page.read_text(), re.S):
+            commands = (line.split()[2:] for line in code.splitlines())
+            checks = (f"assert layerscope.cli.main({words}) == 0" for words in commands)
+            yield code if language == "python" else "\n".join(["import layerscope.cli", *checks])
+
+
+def test_the_tour_finds_what_it_drew_and_the_docs_run_on_its_files(tmp_path):
     tour = nbformat.read(ROOT / "notebooks/tour.ipynb", as_version=4)
+    tour.cells += map(nbformat.v4.new_code_cell, examples_in_the_docs())
     report = """import json
 print(json.dumps([drawn, [(k, b.tolist()) for k, b in detected], broken.failure.node]))"""
     tour.cells.append(nbformat.v4.new_code_cell(report))

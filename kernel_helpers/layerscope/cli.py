@@ -1,5 +1,6 @@
 """The `layerscope` command. It exits 1 for a fault in the model, and 2 for misuse."""
 
+import io
 import json
 import os
 import sys
@@ -24,8 +25,8 @@ Run a model, see every tensor, and learn what is wrong.
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Not every terminal has our × and ✖.
     try:
         status = _run(words)
         sys.stdout.flush()
