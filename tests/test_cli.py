@@ -54,6 +54,19 @@ def test_inputs_by_position_by_name_and_as_literals(run):
         assert run(f"predict loop.onnx {inputs} --json")["outputs"][0]["values"] == [4, 5]
 
 
+def test_text_inputs_and_a_picture_for_the_input_that_is_left(run):
+    text = "g (string[n] s, float[1,3,h,w] a, float[1,3,h,w] b, float k) => (y) { y = Identity(s) }"
+    onnx.save(parse(text), "four.onnx")
+    result = run('shapes four.onnx s=["hi","there"] a=photo.png photo.png --json')
+    assert [item["origin"] for item in result["inputs"]] == [
+        "given",
+        "picture",
+        "picture",
+        "made-up",
+    ]
+    assert result["tensors"][-1]["values"] == ["hi", "there"]
+
+
 def test_json_stays_json_with_nan(run):
     onnx.save(parse("g (float[2] x) => (y) { y = Log(x) }"), "log.onnx")
     y = run("shapes log.onnx x=[-1,0] --json")["tensors"][1]
@@ -100,6 +113,10 @@ def test_a_fault_in_the_model_exits_1(run):
         ("shapes cnn.onnx photo.png photo.png", "2 inputs"),
         ("shapes cnn.onnx --order bgr", "is for pictures"),
         ("shapes cnn.onnx photo.png --scale 1/0", "--scale"),
+        ("shapes cnn.onnx photo.png --scale 1e400", "--scale"),
+        ("shapes ~nobody9/cnn.onnx", "no file"),
+        ("truncate cnn.onnx skip -o .", "is a folder"),
+        ("truncate cnn.onnx skip -o new/", "is a folder"),
         ("truncate cnn.onnx skipp", "`skip`"),
     ],
 )

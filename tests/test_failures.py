@@ -126,6 +126,70 @@ def test_a_load_fault_in_a_loop_shows_the_first_iteration_only():
     assert "end" not in trace
 
 
+def test_a_fault_that_feeds_nothing_still_ends_its_loop():
+    model = load(
+        """g (int64 count, float start) => (end) {
+            end = Loop(count, , start) <body = b (int64 i, bool go, float x) => (bool on, float y) {
+                on = Identity(go)  unused = Gather(table, i)  y = Neg(x) }> }""",
+        table=np.float32([1, 1, 1]),
+    )
+    failure = model.trace({"count": 2**62, "start": 1}).failure
+    assert "in iteration 3, gets float32 3 and int64 scalar = 3" in failure.message
+
+
+@pytest.mark.parametrize("opset", [13, 18])
+def test_a_fault_in_a_loop_that_carries_a_sequence(opset):
+    model = load(
+        """g (int64 count, float[2] x) => (list) {
+            none = SequenceEmpty()
+            list = Loop(count, , none) <body = b (int64 i, bool go, seq(float) old)
+                                                 => (bool on, seq(float) new) {
+                on = Identity(go)  item = Gather(x, i)  new = SequenceInsert(old, item) }>
+            aside = Neg(x) }""",
+        opset=opset,
+    )
+    trace = model.trace({"count": 5, "x": [1, 2]})
+    assert [finding.node for finding in trace.findings] == ["Gather_3"]
+    assert (trace["old"].shape, trace["aside"].values) == ((2,), [-1, -2])
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "Loop(three, , x, x) <body = b (int64 i, bool go, float a, float c) => (bool go, ",
+        "Scan(x, x, rows) <num_scan_inputs=1, body = b (float a, float c, float row) => (",
+    ],
+)
+def test_a_loop_runs_on_for_the_state_that_a_load_fault_does_not_touch(head):
+    model = load(
+        f"""g (float x) => (after) {{
+            good, bad, stacked = {head} float a2, float c2, float each) {{
+                a2 = Add(a, a)  ["culprit"] c2 = Relu<surprise=1>(a2)  each = Neg(c) }}>
+            after = Neg(good) }}""",
+        three=np.int64(3),
+        rows=np.float32([0, 0, 0]),
+    )
+    trace = model.trace(1.0)
+    assert [finding.node for finding in trace.findings] == ["culprit"]
+    assert ([step.values for step in trace["a2"].iterations], trace["after"].values) == (
+        [2, 4, 8],
+        -8,
+    )
+    assert ("bad" in trace, "stacked" in trace) == (False, False)
+
+
+def test_a_fault_in_the_branch_not_taken_costs_nothing():
+    model = load(
+        """g (bool c, float[1] x) => (after) {
+            y = If(c) <then_branch = t () => (float[1] a) { a = Neg(x) },
+                       else_branch = e () => (float[1] b) { ["culprit"] b = Relu<surprise=1>(x) }>
+            after = Abs(y) }"""
+    )
+    spared, hit = (model.trace({"c": truth, "x": [2]}) for truth in (True, False))
+    assert (spared.failure.node, spared["after"].values) == ("culprit", [2])
+    assert (hit.failure.node, list(hit)) == ("culprit", ["c", "x"])
+
+
 def test_a_fault_in_a_function_names_the_call_it_is_in():
     model = load(
         """g (float[n] x, float[m] y) => (b) { ["good"] a = f.Sum(x, x)  ["bad"] b = f.Sum(a, y) }

@@ -75,7 +75,12 @@ def test_verbs_take_variables(kernel):
         1,
         8,
     ]
-    assert kernel.run("cut = %scope truncate model low -o head.onnx\nlen(cut.result.nodes)") == "4"
+    assert (
+        kernel.run(
+            "at = 'low'\ncut = %scope truncate model $at -o head.onnx\nlen(cut.result.nodes)"
+        )
+        == "4"
+    )
     assert len(onnx.load(kernel.folder / "head.onnx").graph.node) == 4
 
 

@@ -87,6 +87,14 @@ def test_large_tensors_stay_in_the_file_wherever_they_are():
     np.testing.assert_array_equal(model.trace()["typed"].numpy(), noise(2048, seed=3))
 
 
+@pytest.mark.parametrize("convert", [lambda proto: proto, lambda proto: proto.SerializeToString()])
+def test_a_long_list_that_shape_inference_reads_stays_in_place(convert):
+    outputs = ", ".join(f"p{n}" for n in range(600))
+    text = f"g (float[600] x) => (float[1] p599) {{ {outputs} = Split(x, sizes) }}"
+    proto = parse(text, sizes=np.ones(600, np.int64))
+    assert_runs_like(ls.load(convert(proto)), proto, {"x": noise(600)})
+
+
 def test_opening_reads_no_weights(tmp_path):
     path = tmp_path / "wide.onnx"
     onnx.save(parse("g (float[1,4096] x) => (y) { y = MatMul(x, w) }", w=noise(4096, 2048)), path)

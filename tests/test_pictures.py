@@ -76,6 +76,8 @@ def test_stretch_and_crop():
         ("uint8[batch,8,16]", (1, 8, 16), (0, 4, 8), 124),
         ("uint8[2,3,8,16]", (2, 3, 8, 16), (1, ..., 4, 8), COLOUR),
         ("uint8[n,h,w,channels]", (1, 32, 64, 3), (0, 16, 32), COLOUR),
+        ("uint8[n,3,sample_height,sample_width]", (1, 3, 32, 64), (0, ..., 16, 32), COLOUR),
+        ("uint8[height,width]", (32, 64), (16, 32), 124),
         ("float16[1,3,8,16]", (1, 3, 8, 16), (0, 0, 4, 8), np.float16(200 / 255)),
     ],
 )
@@ -153,7 +155,7 @@ def test_other_modes_look_as_they_do_in_a_viewer(picture, colour):
          [c / 127.5 - 1 for c in COLOUR]),
         ({"color_format": "rgb", "scale": "1/255", "mean": "[0.5, 0.5, 0]", "std": "0.5"},
          [200 / 127.5 - 1, 100 / 127.5 - 1, 50 / 127.5]),
-        ({"author": "Ultralytics", "scale": "4"}, [c / 255 for c in COLOUR]),
+        ({"author": "Ultralytics", "scale": "4", "mean": "None"}, [c / 255 for c in COLOUR]),
     ],
 )  # fmt: skip
 def test_the_models_metadata(metadata, expected):
@@ -194,6 +196,8 @@ def test_a_preprocessor_config(beside, folder, encoding):
 def test_a_configs_switches(beside):
     off = {"do_normalize": False, "do_rescale": False, "do_flip_channel_order": True}
     assert centre(beside(IMAGENET | off), plain()) == [50, 100, 200]
+    shifted = {"rescale_factor": 1 / 100, "rescale_offset": True, "do_normalize": False}
+    assert centre(beside(shifted), plain()) == [1, 0, -0.5]
     assert centre(beside(IMAGENET, "uint8[1,3,h,w]"), plain()) == list(COLOUR)
     assert "0–1 (assumed)" in fed(beside({"feature_size": 80}), plain())[1]
 
@@ -204,6 +208,7 @@ def test_a_broken_config_is_named_and_stops_only_pictures(beside, config):
     with pytest.raises(ls.UsageError, match=r"preprocessor_config\.json"):
         model.trace(plain())
     assert model.trace().failure is None
+    assert model.trace(ls.image(plain(), order="rgb", scale=1, size=8))["y"].max == 200
 
 
 @pytest.mark.parametrize("fit", ["letterbox", "stretch", "crop"])
@@ -229,6 +234,8 @@ def test_the_mapping_leads_back_to_the_photo(fit, align):
         ("float[1,3,8,8]", lambda: ls.image(plain(), order="gbr"), "'rgb' or 'bgr'"),
         ("float[1,3,8,8]", lambda: ls.image(plain(), std=0), "other than zero"),
         ("float[1,3,8,8]", lambda: ls.image(np.zeros((8, 8, 3))), "uint8"),
+        ("float[1,3,8,8]", lambda: [plain()], "not a list"),
+        ("float[1,3,8,8]", lambda: b"\x89PNG", "not text or bytes"),
         ("float[1,3,8,8]", lambda: __file__, "as a picture"),
     ],
 )

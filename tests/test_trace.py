@@ -213,6 +213,11 @@ def test_classical_models_with_maps():
     assert trace["chances"].numpy() == model.predict(features)["chances"] == want["chances"]
 
 
+def test_strings_arrive_whole():
+    words = ["a\0b", "", "é"]
+    assert load("g (string[3] x) => (y) { y = Identity(x) }").trace(words)["y"].values == words
+
+
 def test_an_empty_sequence_as_input():
     model = load(
         "g (seq(float[2]) cache, float[2] x) => (more) { more = SequenceInsert(cache, x) }"

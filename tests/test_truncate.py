@@ -79,6 +79,19 @@ def test_a_broken_model_can_be_cut_before_its_fault(tmp_path):
         model.truncate("z")
 
 
+def test_an_output_of_unknown_type_is_not_saved_in_silence(tmp_path):
+    text = "g (float[6] x, int64[k] to) => (y) { r = Reshape(x, to)  y = Neg(r) }"
+    model = load(text)
+    with pytest.raises(ls.UsageError, match="dtype and rank of `r`"):
+        model.truncate("r")
+    assert model.truncate("r", untyped=True).outputs[0].shape is None
+    feed = {"x": noise(6), "to": np.int64([2, 3])}
+    model.trace(feed)
+    assert_valid_and_faithful(model, "r", feed, tmp_path)
+    listed = load("g (seq(float[2]) s) => (n) { n = SequenceLength(s) }").truncate("s")
+    onnx.checker.check_model(listed.save(tmp_path / "listed.onnx"))
+
+
 def test_past_protobufs_limit_the_weights_go_beside_the_model(cnn_path, tmp_path, monkeypatch):
     monkeypatch.setattr(saving, "PROTOBUF_LIMIT", 5000)
     assert_valid_and_faithful(ls.load(cnn_path), "low", FEED, tmp_path)

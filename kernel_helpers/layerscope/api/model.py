@@ -14,7 +14,7 @@ from layerscope.api.tables import Report, Reported, Table
 from layerscope.api.trace import Listener, Trace
 from layerscope.api.tracer import Tracer
 from layerscope.core.errors import ModelError, UsageError
-from layerscope.core.files import PathLike
+from layerscope.core.files import PathLike, file_to_write
 from layerscope.core.finding import Finding
 from layerscope.core.graph import Node, Value, ValueType
 from layerscope.core.names import Directory, values_of
@@ -88,8 +88,11 @@ class Model(Reported):
         self._last_inputs = prepared = self._prepare(inputs)
         return Tracer(Trace(self, prepared), listeners)
 
-    def truncate(self, at: str, *more: str) -> "Model":
-        """A model that ends at these nodes or tensors, and holds only what they need."""
+    def truncate(self, at: str, *more: str, untyped: bool = False) -> "Model":
+        """A model that ends at these nodes or tensors, and holds only what they need.
+
+        `untyped` allows an output of unknown dtype or rank, which the checker rejects.
+        """
         found = [self.directory.find(key) for key in (at, *more)]
         outputs = list(dict.fromkeys(value for item in found for value in values_of(item)))
         if not outputs:
@@ -111,11 +114,19 @@ class Model(Reported):
         source = self.source.truncate(f"{self.name} up to {at}", outputs, live_type)
         if source.defects:
             raise ModelError(source.defects[0].finding)
+        unknown = [port.name for port in source.graph.main.outputs if not port.type.is_whole]
+        if unknown and not untyped:
+            failure = traced().failure
+            raise UsageError(
+                f"A valid model states the dtype and rank of {names_text(unknown)}, and neither "
+                f"inference nor a run could tell them. {failure.message if failure else ''} Trace "
+                "inputs that reach it first, or allow an `untyped` output."
+            )
         return Model(source)
 
     def save(self, path: PathLike) -> Path:
         """Write the model and its weights, all or nothing. Returns the path."""
-        file = Path(path).expanduser()
+        file = file_to_write(path)
         self.source.save(file)
         return file
 
@@ -147,6 +158,12 @@ class Model(Reported):
             "A trace runs through. It differs in having no graph optimisation and no stored "
             "shapes, so look for the cause in one of those."
         )
+        ports = (*self.inputs, *self.outputs)
+        if exotic := [p.name for p in ports if p.dtype is not None and p.dtype.isbuiltin != 1]:
+            fix = (
+                f"onnxruntime's Python API cannot pass the dtype of {names_text(exotic)}. "
+                "A trace can."
+            )
         return replace(finding, fix=fix)
 
     def report(self) -> Report:

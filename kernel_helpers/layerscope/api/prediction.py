@@ -11,7 +11,7 @@ import numpy as np
 from layerscope.api.tables import Report, Reported
 from layerscope.api.tensor import HeldTensor, Tensor, tensor_table
 from layerscope.core.errors import UnknownNameError, UsageError
-from layerscope.core.files import PathLike, written_atomically
+from layerscope.core.files import PathLike, file_to_write, written_atomically
 from layerscope.core.text import names_text
 from layerscope.inputs.arrays import value_text
 from layerscope.inputs.feed import Inputs
@@ -40,6 +40,10 @@ class Prediction(Reported, Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self._outputs)
 
+    # Arrays have no single truth, so comparing by content would only raise.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
     def _ipython_key_completions_(self) -> list[str]:
         return list(self)
 
@@ -56,7 +60,7 @@ class Prediction(Reported, Mapping[str, Any]):
             if not isinstance(value, np.ndarray):
                 raise UsageError(f"`{name}` is a {value_text(value)}, which `.npz` cannot hold.")
             arrays[name] = value.astype(str) if value.dtype == object else value
-        file = Path(path).expanduser()
+        file = file_to_write(path)
         if file.suffix.lower() != ".npz":
             raise UsageError(f"Outputs are saved to an `.npz` file, not to `{path}`.")
         # np.savez takes names as keywords, and an output may be called "file".

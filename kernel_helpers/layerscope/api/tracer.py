@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from layerscope.analyses.failure import model_failure, node_failure, unwatched_value
 from layerscope.api.replay import Replay
@@ -12,7 +13,7 @@ from layerscope.api.tensor import TappedTensor, Tensor
 from layerscope.api.trace import Listener, Trace
 from layerscope.core.errors import ModelError, StoppedError
 from layerscope.core.finding import Finding
-from layerscope.core.graph import Node
+from layerscope.core.graph import Node, Value
 from layerscope.core.program import Reading, Tape
 from layerscope.formats.source import Skip, TappedProgram
 from layerscope.runtime import engine
@@ -82,23 +83,42 @@ class Tracer:
         skip = Skip(values=frozenset(self._inputs.mismatches), empty_sequences=frozenset(empty))
         for defect in self._source.defects:
             skip |= defect.skip
-        while fault := self._attempt(tapped := self._model.tapped_program(skip)):
-            blame = tapped.blame(str(fault))
-            if blame.tap and blame.tap not in skip.taps:
-                self._unwatched.append(unwatched_value(blame.tap, blame.message))
-                skip |= Skip(taps=frozenset([blame.tap]))
-                continue
-            if fault.killed:
-                return model_failure(fault, blame.message)
-            if not (blame.nodes or fault.loading or self._attempt(tapped, unbatched=True)):
-                break  # It does not happen twice, and the trace is whole now.
-            named = _Culprit(blame.nodes, fault, blame.message)
-            culprit = named if blame.nodes else self._search(tapped, fault)
-            if culprit is None or skip.nodes.issuperset(culprit.nodes):
-                return model_failure(fault, blame.message)
+        while True:
+            tapped = self._model.tapped_program(skip)
+            fault = self._attempt(tapped)
+            more = self._blame(tapped, fault) if fault else None
+            if more is None:
+                more = tapped.widened(self._value_of)
+                if skip | more == skip:
+                    return None
+            elif fault and skip | more == skip:
+                return model_failure(fault, tapped.blame(str(fault)).message)
+            skip |= more
+
+    def _blame(self, tapped: TappedProgram, fault: Fault) -> Skip | None:
+        """What to leave out because of a fault. `None` if it does not happen a second time."""
+        blame = tapped.blame(str(fault))
+        if fault.killed:
+            return Skip()
+        if blame.tap:
+            self._unwatched.append(unwatched_value(blame.tap, blame.message))
+            return Skip(taps=frozenset([blame.tap]))
+        if not (blame.nodes or fault.loading or self._attempt(tapped, unbatched=True)):
+            return None
+        named = _Culprit(blame.nodes, fault, blame.message)
+        culprit = named if blame.nodes else self._search(tapped, fault)
+        if culprit is None:
+            return Skip()
+        node = culprit.nodes[0]
+        if node not in tapped.patched:
             self._culprits.append(culprit)
-            skip |= Skip(frozenset(culprit.nodes))
-        return None
+        loops = (body.owner for body in node.body.lineage() if body.kind == "loop")
+        aborted = frozenset(() if fault.loading else filter(None, loops))
+        return Skip(frozenset(culprit.nodes), aborted=aborted)
+
+    def _value_of(self, value: Value) -> Any:
+        tensor = self.trace.of(value)
+        return tensor.numpy() if tensor else None
 
     def _attempt(self, tapped: TappedProgram, unbatched: bool = False) -> Fault | None:
         replay, values = self._replay, self._source.graph.values

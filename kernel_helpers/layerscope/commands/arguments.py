@@ -50,6 +50,10 @@ class Call:
 
         return word if os.path.isfile(word) else VARIABLE.sub(fill, word)
 
+    def name(self, word: str, model: "Model") -> str:
+        """A tensor or node. The model's own names come before `$name` and `{name}`."""
+        return word if model.directory.candidates(word) else self.path(word)
+
     def model(self) -> "Model":
         return load(self.resolve(self.options.model))
 
@@ -67,11 +71,14 @@ class Call:
                 unnamed.append(self.resolve(word))
             else:
                 given = self.resolve(word.removeprefix(f"{name}="))
-                is_literal = isinstance(given, str) and ports[name].dtype != object
+                is_literal = isinstance(given, str) and (
+                    ports[name].dtype != object or given[:1] == "["
+                )
                 named[name] = _literal(given) if is_literal else given
         free = [port.name for port in graph.main.inputs if port.name not in named]
-        if len(unnamed) == 1 and not (named and len(free) == 1):
-            named = {port.name: item for port, item in assign(graph, unnamed[0]).items()} | named
+        if len(unnamed) == 1 and (free or not named):
+            assigned = assign(graph, unnamed[0], already_given=named)
+            named = {port.name: item for port, item in assigned.items()} | named
         elif len(unnamed) > len(free):
             raise UsageError(
                 f"{len(unnamed)} inputs were given for {len(free)} that the model has left."
@@ -146,7 +153,7 @@ def add_inputs(parser: Parser) -> None:
 def number(text: str) -> float:
     try:
         return float(Fraction(text))
-    except ZeroDivisionError:
+    except ArithmeticError:
         raise ValueError(text) from None
 
 

@@ -60,12 +60,13 @@ def _shapes_arguments(parser: Parser) -> None:
 
 def _shapes(call: Call) -> Outcome:
     model, options = call.model(), call.options
-    for name in options.tensor or ():
+    names = [call.name(word, model) for word in options.tensor or ()]
+    for name in names:
         model.directory.find(name)  # A typo should not cost a run.
     trace = model.trace(call.inputs(model))
     tensors = trace.tensors
-    if options.tensor:
-        tensors = [trace[name] for name in options.tensor if name in trace or not trace.failure]
+    if names:
+        tensors = [trace[name] for name in names if name in trace or not trace.failure]
     if options.match:
         wanted = options.match.lower()
         tensors = [
@@ -112,15 +113,21 @@ def _truncate_arguments(parser: Parser) -> None:
         "-o", "--output", metavar="FILE", help="where to save it (MODEL.truncated.onnx, if free)"
     )
 
+    parser.add_argument(
+        "--untyped", action="store_true", help="allow an output of unknown dtype or rank"
+    )
+
 
 def _truncate(call: Call) -> Outcome:
     model = call.model()
-    head = model.truncate(*call.options.at)
+    head = model.truncate(
+        *(call.name(at, model) for at in call.options.at), untyped=call.options.untyped
+    )
     if call.options.output:
-        path = Path(call.path(call.options.output))
+        path = call.path(call.options.output)
     else:
-        path = Path(re.sub(r"[^\w.-]", "_", Path(model.name).stem) + ".truncated.onnx")
-        if path.exists():
+        path = re.sub(r"[^\w.-]", "_", Path(model.name).stem) + ".truncated.onnx"
+        if Path(path).exists():
             raise UsageError(f"`{path}` exists. Name the file to write with `-o`.")
     saved = head.save(path)
     report = head.report()

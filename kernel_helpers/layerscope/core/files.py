@@ -13,7 +13,7 @@ PathLike = str | os.PathLike[str]
 
 
 def existing_file(path: PathLike) -> Path:
-    file = Path(path).expanduser()
+    file = Path(os.path.expanduser(path))
     if os.path.isdir(file):
         raise UsageError(f"`{path}` is a folder, not a file.")
     if not os.path.isfile(file):
@@ -22,6 +22,13 @@ def existing_file(path: PathLike) -> Path:
     if not os.access(file, os.R_OK):
         raise UsageError(f"You have no permission to read `{path}`.")
     return file.absolute()
+
+
+def file_to_write(path: PathLike) -> Path:
+    expanded = os.path.expanduser(path)
+    if os.path.isdir(expanded) or not os.path.basename(expanded):
+        raise UsageError(f"`{path}` is a folder. Give the name of a file to write.")
+    return Path(expanded)
 
 
 @contextmanager

@@ -25,6 +25,11 @@ class ValueType:
     shape: tuple[Dimension, ...] | None = None
     element: ValueType | None = None
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it says enough for a model's input or output: for a tensor, a dtype and rank."""
+        return self.kind != "tensor" or (self.dtype is not None and self.shape is not None)
+
     def __str__(self) -> str:
         if self.kind == "tensor":
             return f"{dtype_text(self.dtype)} {shape_text(self.shape)}".strip()

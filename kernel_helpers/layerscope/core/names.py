@@ -85,6 +85,8 @@ class Directory:
 
     def candidates(self, key: str) -> list[Node | Value]:
         """All that `key` may mean, best first. A trace takes the first that ran."""
+        if not isinstance(key, str):
+            raise UnknownNameError(f"A tensor or node is looked up by one name, not by {key!r}.")
         if key in self._by_id:
             return [self._by_id[key]]
         return [*reversed(self._tensors.get(key, ())), *self._nodes.get(key, ())]
@@ -95,7 +97,6 @@ class Directory:
         raise self.miss(key)
 
     def miss(self, key: str) -> UnknownNameError:
-        key = str(key)
         names = list(dict.fromkeys([*self._tensors, *self._nodes]))
         containing = [name for name in names if key.lower() in name.lower()]
         near = sorted(containing, key=len)[:3] or get_close_matches(key, names)

@@ -1,13 +1,13 @@
 """What a format supplies to the rest of layerscope."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from layerscope.core.dtypes import Array
 from layerscope.core.finding import Finding
-from layerscope.core.graph import Graph, Node, Value, ValueType
+from layerscope.core.graph import Body, Graph, Node, Value, ValueType
 from layerscope.core.program import Program
 
 # A tap takes only tensors, so other values are watched through a stand-in: a sequence's length,
@@ -22,6 +22,8 @@ class Skip:
     nodes: frozenset[Node] = frozenset()
     values: frozenset[Value] = frozenset()
     taps: frozenset[Value] = frozenset()
+    aborted: frozenset[Node] = frozenset()  # loops that a fault ended, and might never end without
+    taken: frozenset[Body] = frozenset()  # branches whose siblings are left out
     # Inputs that the program makes for itself: the C API cannot create an empty sequence.
     empty_sequences: frozenset[Value] = frozenset()
 
@@ -56,7 +58,10 @@ class TappedProgram:
     output: str
     steps: Sequence[Node]  # the nodes it holds, each after those of its bodies
     stand_ins: Mapping[Value, StandIn]
+    patched: Container[Node]  # nodes that hold placeholders, whose faults may be ours
     blame: Callable[[str], Blame]
+    # Given the values that its run saw: what to skip as well, so that more can run.
+    widened: Callable[[Callable[[Value], Any]], Skip]
 
 
 @dataclass(frozen=True)

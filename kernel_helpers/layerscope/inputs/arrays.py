@@ -5,6 +5,7 @@ from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
+from PIL import Image
 
 from layerscope.core.dtypes import CODES, Array, DType, dtype_of, dtype_text, is_float
 from layerscope.core.errors import UsageError
@@ -45,7 +46,12 @@ def own_copy(given: Any, declared: ValueType, name: str) -> Any:
     else:
         array = _from_python(given, declared.dtype, name)
     if array.dtype.kind in "US":
-        texts = array.astype(str) if array.dtype.kind == "U" else np.char.decode(array)
+        if declared.dtype is not None and declared.dtype.kind != "O":
+            raise UsageError(
+                f"Input `{name}` takes {declared}, not text or bytes. A picture is one path or one "
+                "PIL image."
+            )
+        texts = array if array.dtype.kind == "U" else np.char.decode(array, "utf-8", "replace")
         return np.asarray(texts, object)
     if array.dtype.name not in CODES or (
         array.dtype.kind == "O" and not all(isinstance(member, str) for member in array.flat)
@@ -65,6 +71,10 @@ def _from_torch(tensor: Any) -> Any:
 
 def _from_python(given: Any, wanted: DType | None, name: str) -> Array:
     """Numbers and lists have no dtype of their own, so they take the input's if they fit it."""
+    if isinstance(given, list | tuple) and any(isinstance(item, Image.Image) for item in given):
+        raise UsageError(
+            f"Input `{name}` takes one picture, not a list. For a batch, give an array."
+        )
     try:
         array = np.asarray(given)
     except ValueError:

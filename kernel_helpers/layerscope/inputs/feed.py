@@ -1,7 +1,7 @@
 """Matching whatever the user gave to a model's inputs."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -83,7 +83,7 @@ def prepare_inputs(
     return Inputs(dict(sorted(prepared.items(), key=lambda pair: pair[0].index)), mismatches)
 
 
-def assign(graph: Graph, given: Any) -> dict[Value, Any]:
+def assign(graph: Graph, given: Any, already_given: Container[str] = ()) -> dict[Value, Any]:
     """Which input each given item is for."""
     ports = graph.main.inputs
     if given is None:
@@ -96,7 +96,7 @@ def assign(graph: Graph, given: Any) -> dict[Value, Any]:
     by_name = {port.name: port for port in (*ports, *graph.defaults)}
     lone_map = len(ports) == 1 and ports[0].type.kind == "map"
     if not isinstance(given, Mapping) or (lone_map and ports[0].name not in given):
-        return {_only_taker(ports, given): given}
+        return {_only_taker([p for p in ports if p.name not in already_given], given): given}
     if unknown := [name for name in given if name not in by_name]:
         raise UsageError(f"The model has no input {names_text(unknown)}. {_it_takes(ports)}")
     return {by_name[name]: item for name, item in given.items()}
@@ -142,7 +142,7 @@ def _prepare(port: Value, item: Any, hints: Callable[[], Sequence[Hints]]) -> Pr
         label, item = f"{Path(item).name} ", _array_for(port, existing_file(item))
     elif is_picture(item) and not (isinstance(item, str) and port.dtype == object):
         wish = item if isinstance(item, ImageInput) else ImageInput(item)
-        return prepare_picture(port, wish, hints())
+        return prepare_picture(port, wish, hints)
     value = own_copy(item, port.type, port.name)
     return PreparedInput(port.name, value, "given", (Step(label + value_text(value)),))
 

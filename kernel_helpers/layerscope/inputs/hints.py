@@ -42,13 +42,15 @@ PIXEL_RANGES = {
     "nominalrange_16_235": Normalisation(219 / 255, (-16.0,)),
 }
 ORDER_KEYS = ("image.bitmappixelformat", "channel_order", "color_format", "color_order")
+UNSET = ("", "none", "null", "[]")
 ORDERS: tuple[Order, ...] = ("rgb", "bgr")
 NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 
 
 def read_hints(metadata: Mapping[str, str], folder: Path | None) -> Iterator[Hints]:
     """The nearest source first."""
-    yield _from_metadata({key.lower(): text.strip().lower() for key, text in metadata.items()})
+    lowered = {key.lower(): text.strip().lower() for key, text in metadata.items()}
+    yield _from_metadata({key: text for key, text in lowered.items() if text not in UNSET})
     if folder:
         # Hugging Face repositories keep their exports one folder below the config.
         places = [folder, folder.parent] if folder.name == "onnx" else [folder]
@@ -101,6 +103,11 @@ def _from_config(config: Any) -> Hints:
     if config.get("do_normalize") is not False:
         mean = per_channel("`image_mean`", config.get("image_mean"))
         std = per_channel("`image_std`", config.get("image_std"), divisor=True)
+    if config.get("rescale_offset") and config.get("do_rescale") is not False:
+        mean = tuple(number + 1 for number in mean or (0.0,))  # It subtracts 1 after scaling.
+    if config.get("include_top"):  # EfficientNet's processor divides by the std once more.
+        again = per_channel("`image_std`", config.get("image_std"), divisor=True) or (1.0,)
+        std = tuple(number * number for number in again) if std else again
     order: Order = "bgr" if config.get("do_flip_channel_order") else "rgb"
     normalisation = Normalisation(scale, mean or (0.0,), std or (1.0,))
     return Hints(CONFIG, order, normalisation, _config_size(config))

@@ -11,6 +11,7 @@ from layerscope.inputs.image import Layout
 CHANNEL_COUNTS = (1, 3, 4)
 SMALLEST_SIDE = 5
 CHANNEL_NAME = re.compile(r"chan|^c$", re.IGNORECASE)
+SIDE_NAME = re.compile(r"height|width|^[hw]$", re.IGNORECASE)
 NOT_A_SIDE = re.compile(r"seq|token|batch|sample|time|frame", re.IGNORECASE)
 
 
@@ -35,7 +36,7 @@ def picture_layout(port: Value, wanted: Layout | None = None) -> PictureLayout |
         return None
     shape = (None,) * 4 if port.shape is None else port.shape
     axes = {"nchw": [-3], "nhwc": [-1], None: [-3, -1]}[wanted] if len(shape) >= 3 else []
-    possible = [axis for axis in axes if _fits(*_sides(shape, axis))]
+    possible = [axis for axis in axes if all(_fits(s, wanted) for s in _sides(shape, axis))]
     for axis in possible:
         if (channels := shape[axis]) in CHANNEL_COUNTS:
             return _layout(shape, axis, int(channels or 0))
@@ -45,7 +46,7 @@ def picture_layout(port: Value, wanted: Layout | None = None) -> PictureLayout |
         convolved = _convolved_channels(port)
         sure = named or wanted or convolved
         return _layout(shape, (named or flexible)[0], convolved or 3, assumed=not sure)
-    if len(shape) in (2, 3) and all(isinstance(s, int) and s >= SMALLEST_SIDE for s in shape[-2:]):
+    if len(shape) in (2, 3) and all(map(_is_surely_a_side, shape[-2:])):
         return _layout(shape, None, 1)
     return None
 
@@ -54,10 +55,14 @@ def _sides(shape: tuple[Dimension, ...], channel_axis: int | None) -> tuple[Dime
     return shape[-3:-1] if channel_axis == -1 else shape[-2:]
 
 
-def _fits(*sides: Dimension) -> bool:
-    return all(
-        side > 1 if isinstance(side, int) else not NOT_A_SIDE.search(side or "") for side in sides
-    )
+def _fits(side: Dimension, wanted: Layout | None) -> bool:
+    if isinstance(side, int):
+        return side > 1
+    return bool(wanted or _is_surely_a_side(side) or not NOT_A_SIDE.search(side or ""))
+
+
+def _is_surely_a_side(side: Dimension) -> bool:
+    return side >= SMALLEST_SIDE if isinstance(side, int) else bool(SIDE_NAME.search(side or ""))
 
 
 def _layout(

@@ -28,16 +28,19 @@ class Picture:
 
 
 def open_picture(source: PictureSource) -> Picture:
-    if isinstance(source, Image.Image):
-        return _upright(source, "picture")
     if isinstance(source, np.ndarray):
         return _upright(_from_array(source), "picture")
-    file = existing_file(source)
+    in_memory = isinstance(source, Image.Image)
     try:
-        with Image.open(file) as opened:
+        if isinstance(source, Image.Image):
+            return _upright(source, "picture")
+        with Image.open(file := existing_file(source)) as opened:
             return _upright(opened, file.name)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise UsageError(f"Cannot read `{source}` as a picture: {error}") from None
+    except UsageError:
+        raise
+    except Exception as error:  # Pillow's decoders raise every kind.
+        what = "the PIL image" if in_memory else f"`{source}` as a picture"
+        raise UsageError(f"Cannot read {what}: {str(error) or 'it is closed'}") from None
 
 
 def _from_array(array: np.ndarray[Any, Any]) -> Image.Image:

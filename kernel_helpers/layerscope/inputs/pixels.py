@@ -1,6 +1,6 @@
 """From a picture to the array that one input takes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,12 +16,15 @@ from layerscope.inputs.letterbox import Placement, Size, checked_size, draw, pla
 from layerscope.inputs.picture import open_picture
 from layerscope.inputs.prepared import PreparedInput, Step
 
+# Called only for what the user leaves open, so that a broken config can be worked around.
+AskModel = Callable[[], Sequence[Hints]]
+
 STRIDE = 32
 LONGEST_SIDE = 640  # A flexible input gets a larger photo shrunk to this.
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
-def prepare_picture(port: Value, wish: ImageInput, hints: Sequence[Hints]) -> PreparedInput:
+def prepare_picture(port: Value, wish: ImageInput, hints: AskModel) -> PreparedInput:
     picture = open_picture(wish.source)
     layout = picture_layout(port, wish.layout)
     if layout is None:
@@ -60,10 +63,11 @@ def prepare_picture(port: Value, wish: ImageInput, hints: Sequence[Hints]) -> Pr
 
 
 def _place(
-    original: Size, port: Value, layout: PictureLayout, wish: ImageInput, hints: Sequence[Hints]
+    original: Size, port: Value, layout: PictureLayout, wish: ImageInput, hints: AskModel
 ) -> tuple[Placement, Step]:
     sides = (layout.width, layout.height)
-    hint = next((hint for hint in hints if hint.size), None)
+    is_open = not wish.size and not any(isinstance(side, int) for side in sides)
+    hint = next((hint for hint in hints() if hint.size), None) if is_open else None
     size, ratio, how = wish.size, None, Step("")
     if size and any(isinstance(a, int) and a != b for a, b in zip(sides, size, strict=True)):
         raise UsageError(
@@ -71,7 +75,7 @@ def _place(
         )
     if isinstance(layout.width, int) and isinstance(layout.height, int):
         size = (layout.width, layout.height)
-    elif not size and hint and not any(isinstance(side, int) for side in sides):
+    elif hint:
         size, how = hint.size, Step("", source=hint.source)
     if not size:
         (size, ratio), how = _sensible_size(original, sides), Step("", assumed=True)
@@ -105,30 +109,27 @@ def _fit_text(placement: Placement, wish: ImageInput) -> str:
     return f"letterboxed to {size} {where} on grey {wish.pad}"
 
 
-def _order(wish: ImageInput, hints: Sequence[Hints], channels: int) -> tuple[Order, Step]:
-    hint = next((hint for hint in hints if hint.order), None)
-    order = wish.order or (hint and hint.order) or "rgb"
+def _order(wish: ImageInput, hints: AskModel, channels: int) -> tuple[Order, Step]:
     if channels == 1:
-        return order, Step("grey")
+        return "rgb", Step("grey")
+    hint = None if wish.order else next((hint for hint in hints() if hint.order), None)
+    order = wish.order or (hint and hint.order) or "rgb"
     text = order.upper() + ("A" if channels == 4 else "")
-    if wish.order:
-        return order, Step(text)
-    return order, Step(text, source=hint.source) if hint else Step(text, assumed=True)
+    return order, Step(text, source=hint.source) if hint else Step(text, assumed=not wish.order)
 
 
 def _normalisation(
-    wish: ImageInput, hints: Sequence[Hints], dtype: DType, order: Order
+    wish: ImageInput, hints: AskModel, dtype: DType, order: Order
 ) -> tuple[Normalisation, Step]:
-    hint = next((hint for hint in hints if hint.normalisation), None)
     source, assumed = "", False
     if wish.scale or wish.mean or wish.std:
         chosen = Normalisation(wish.scale, wish.mean or (0.0,), wish.std or (1.0,))
     elif not is_float(dtype):
         # A model that takes integers normalises them itself.
         chosen, assumed = Normalisation(1, (128.0 if dtype == np.int8 else 0.0,)), True
-    elif hint and hint.normalisation:
+    elif (hint := next((h for h in hints() if h.normalisation), None)) and hint.normalisation:
         chosen, source = hint.normalisation, hint.source
-        if order != next((other.order for other in hints if other.order), "rgb"):
+        if order != next((other.order for other in hints() if other.order), "rgb"):
             chosen = Normalisation(chosen.scale, _swapped(chosen.mean), _swapped(chosen.std))
     else:
         chosen = Normalisation(None)

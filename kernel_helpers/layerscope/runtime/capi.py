@@ -32,7 +32,6 @@ FALLIBLE = {
     "CreateTensorAsOrtValue": (48, "ppzip"),
     "CreateTensorWithDataAsOrtValue": (49, "ppzpzip"),
     "GetTensorMutableData": (51, "pp"),
-    "FillStringTensor": (52, "ppz"),
     "GetTensorElementType": (60, "pp"),
     "GetDimensionsCount": (61, "pp"),
     "GetDimensions": (62, "ppz"),
@@ -50,6 +49,7 @@ FALLIBLE = {
     "GetStringTensorElement": (128, "pzzp"),
     "AddSessionConfigEntry": (130, "pss"),
     "HasValue": (192, "pp"),
+    "GetResizedStringTensorElementBuffer": (252, "pzzp"),
 }
 RELEASES = {"Status": 93, "Session": 95, "Value": 96, "TensorTypeAndShapeInfo": 99,
             "SessionOptions": 100}  # fmt: skip

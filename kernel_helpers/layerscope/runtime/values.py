@@ -99,8 +99,9 @@ class Values:
         api, shape = self._api, (_sizes(array.shape), array.ndim)
         if array.dtype == object:
             value = api.out(api.CreateTensorAsOrtValue, self._allocator, *shape, STRING)
-            texts = [text.encode() for text in array.flat]
-            api.FillStringTensor(value, (ctypes.c_char_p * array.size)(*texts), array.size)
+            for index, text in enumerate(map(str.encode, array.flat)):
+                room = api.out(api.GetResizedStringTensorElementBuffer, value, index, len(text))
+                ctypes.memmove(room, text, len(text))
             return value
         stored = to_stored(array)
         cleanup.callback(lambda: stored)  # The runtime borrows this memory.

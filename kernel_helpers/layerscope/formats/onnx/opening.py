@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 from layerscope.core.errors import ModelError
 from layerscope.core.finding import Finding
 from layerscope.formats.onnx.proto import pb
-from layerscope.formats.onnx.skeleton import LARGE, Buffer, parse_skeleton, point_to
+from layerscope.formats.onnx.skeleton import Buffer, may_move, parse_skeleton, point_to
 from layerscope.formats.onnx.source import OnnxSource
 from layerscope.formats.onnx.weights import WeightFiles
 
@@ -44,7 +44,7 @@ def open_proto(proto: pb.ModelProto) -> OnnxSource:
     ]
     with open(files.own, "wb") as file:
         for tensor in movable:
-            if len(content := tensor.raw_data) >= LARGE:
+            if may_move(tensor, len(content := tensor.raw_data)):
                 point_to(tensor, files.own.name, file.tell(), len(content))
                 file.write(content)
     files.written()

@@ -5,7 +5,7 @@ from pathlib import Path
 from layerscope.core.errors import UsageError
 from layerscope.core.files import written_atomically
 from layerscope.formats.onnx.proto import is_external, pb, stored_tensors
-from layerscope.formats.onnx.skeleton import LARGE, point_to
+from layerscope.formats.onnx.skeleton import may_move, point_to
 from layerscope.formats.onnx.weights import Weights, span_of
 
 PROTOBUF_LIMIT = 2**31 - 2**20
@@ -29,7 +29,7 @@ def save_model(skeleton: pb.ModelProto, weights: Weights, path: Path) -> None:
             with written_atomically(data_path) as data_file:
                 for tensor in external:
                     content = weights.read(tensor)
-                    if len(content) < LARGE:
+                    if not may_move(tensor, len(content)):
                         _embed(tensor, content)
                     else:
                         data_file.write(bytes(-data_file.tell() % ALIGNMENT))

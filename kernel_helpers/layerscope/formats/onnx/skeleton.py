@@ -11,8 +11,8 @@ from google.protobuf.message import DecodeError
 
 from layerscope.formats.onnx.proto import pb
 
-# Smaller tensors stay in place: the runtime's shape inference has to read them.
 LARGE = 4096
+LARGE_FOR_A_LIST = 1 << 20
 MAX_DEPTH = 100  # protobuf's own limit
 VARINT, FIXED64, SIZED, FIXED32 = 0, 1, 2, 5
 
@@ -45,6 +45,12 @@ def parse_skeleton(data: Buffer, location: str) -> pb.ModelProto:
     except IndexError:
         raise DecodeError("it ends in the middle of a field") from None
     return pb.ModelProto.FromString(content)
+
+
+def may_move(tensor: pb.TensorProto, size: int) -> bool:
+    """The runtime's shape inference has to read small tensors, and lists such as Split's sizes."""
+    is_list = len(tensor.dims) < 2 and tensor.data_type in (tensor.INT64, tensor.INT32)
+    return size >= (LARGE_FOR_A_LIST if is_list else LARGE)
 
 
 def point_to(tensor: pb.TensorProto, location: str, offset: int, length: int) -> None:
@@ -83,7 +89,8 @@ def _strip_tensor(data: Buffer, start: int, end: int, location: str) -> bytes:
         number, head, first, last = large[0]
         tensor = pb.TensorProto.FromString(data[start:head] + data[last:end])
         stored_elsewhere = tensor.external_data or tensor.float_data or tensor.double_data
-        if number in (RAW_DATA, AS_IF_RAW.get(tensor.data_type)) and not stored_elsewhere:
+        is_raw = number in (RAW_DATA, AS_IF_RAW.get(tensor.data_type))
+        if is_raw and not stored_elsewhere and may_move(tensor, last - first):
             point_to(tensor, location, first, last - first)
             return tensor.SerializeToString()
     return data[start:end]

@@ -9,7 +9,7 @@ from layerscope.core.program import DONE, REPLAY, TAP, TAP_DOMAIN, Program
 from layerscope.formats.onnx.containers import find_containers
 from layerscope.formats.onnx.details import OnnxDetails
 from layerscope.formats.onnx.proto import pb
-from layerscope.formats.onnx.reach import Reach
+from layerscope.formats.onnx.reach import Reach, carried
 from layerscope.formats.onnx.writer import Writer
 from layerscope.formats.source import Blame, Skip, StandIn, TappedProgram
 
@@ -46,8 +46,20 @@ class TapWriter(Writer):
         weights = self.details.weights
         weights.relocate(model)
         program = Program(model.SerializeToString(), weights.folder)
-        blame = partial(_blame, self.graph, self._steps)
-        return TappedProgram(program, self._skip, output_name, self._steps, self._stand_ins, blame)
+        steps = list(dict.fromkeys(self._steps))
+        return TappedProgram(
+            program,
+            self._skip,
+            output_name,
+            steps,
+            self._stand_ins,
+            self._reach.patched,
+            partial(_blame, self.graph, steps),
+            self._reach.widened,
+        )
+
+    def bodies(self, node: Node) -> tuple[Body, ...]:
+        return self._reach.bodies(node)
 
     def keeps(self, node: Node) -> bool:
         return node not in self._reach.dropped
@@ -64,22 +76,18 @@ class TapWriter(Writer):
             for value in node.writes
             if value and value not in lost and (value.role != "constant" or value in body.outputs)
         ]
-        self.write_types(target, computed)
+        self.write_types(target, (v for v in computed if not body.owner or v not in body.outputs))
         # The runtime works back from the last leaf. Listed last and in reverse, each tap runs right
         # after its producer: nodes run in our order, and tensors are freed on time.
         for value in reversed([*body.inputs, *computed] if body.owner else computed):
-            if value not in self._skip.taps:
+            if value not in self._skip.taps and value not in lost:
                 self._add_tap(target, value)
         return steps
 
     def write_node(self, target: pb.GraphProto, node: Node) -> pb.NodeProto:
         proto = super().write_node(target, node)
         self._steps.append(node)
-        if node in self._reach.cut_down:
-            kept = self._reach.cut_down[node] if node.op == "If" else range(len(node.reads) - 2)
-            outputs = [name for at, name in enumerate(proto.output) if at in kept]
-            proto.output[:] = [*outputs, self.names.claim("filler")]
-        elif node.op in RANDOM and (node.op != "Dropout" or any(node.reads[2:])):
+        if node.op in RANDOM and (node.op != "Dropout" or any(node.reads[2:])):
             for at, value in enumerate(node.writes):
                 if value:
                     proto.output[at] = drawn = self.names.claim("drawn")
@@ -88,21 +96,14 @@ class TapWriter(Writer):
                     )
         return proto
 
-    def write_subgraph(self, target: pb.GraphProto, body: Body) -> None:
-        if body.owner not in self._reach.cut_down:
-            super().write_subgraph(target, body)
-            return
-        # Before the taps, which must stay last.
-        if body.kind == "loop":
-            target.output.add(name=self._add_false(target, "go on"))
-            for carried in body.inputs[2:]:
-                same = self.names.claim("unchanged")
-                target.node.add(op_type="Identity", input=[self.name_of(carried)], output=[same])
-                target.output.add(name=same)
-        self.write_steps(target, body)
-        self.write_outputs(target, body, self._reach.cut_down[body.owner])
-        target.output.add(name=self._add_false(target, "filler"))
-        self.write_inputs(target, body, body.inputs)
+    def write_output(self, target: pb.GraphProto, body: Body, at: int) -> None:
+        owner = body.owner
+        if owner is None or at not in self._reach.patched.get(owner, ()):
+            super().write_output(target, body, at)
+        elif state := carried(owner).get(at):
+            target.output.add(name=self.name_of(state))
+        else:
+            target.output.add(name=self._add_false(target, "placeholder"))
 
     def _add_empty_sequence(self, model: pb.ModelProto, port: Value) -> None:
         element = port.type.element

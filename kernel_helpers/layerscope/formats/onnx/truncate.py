@@ -62,10 +62,10 @@ class Truncator(Writer):
         self, port: pb.TypeProto, value: Value, live_type: Callable[[Value], ValueType | None]
     ) -> None:
         """A valid output has a dtype and a rank. Where inference gave up, a run can tell."""
-        if value in self.graph.main.outputs and (info := self.details.info(value)):
+        is_port = value in self.graph.main.inputs or value in self.graph.main.outputs
+        if is_port and value.type.is_whole and (info := self.details.info(value)):
             port.CopyFrom(info.type)
-        known = read_type(port)
-        if known.kind != "tensor" or (known.dtype is not None and known.shape is not None):
+        if read_type(port).is_whole:
             return
         stored = value.role != "computed"
         known = value.type if stored else live_type(value) or value.type

@@ -40,6 +40,9 @@ class Writer:
     def node_name(self, node: Node) -> str:
         raise NotImplementedError
 
+    def bodies(self, node: Node) -> tuple[Body, ...]:
+        return node.bodies
+
     def start_model(self) -> pb.ModelProto:
         original = self.original
         model = pb.ModelProto(ir_version=original.ir_version, opset_import=original.opset_import)
@@ -67,22 +70,28 @@ class Writer:
             proto.output[:] = map(self.name_of, node.writes)
         self.used.update(node.reads)
         if node.bodies:
-            for (_, inner), body in zip(subgraphs(proto), node.bodies, strict=True):
+            for (_, inner), body in zip(subgraphs(proto), self.bodies(node), strict=True):
                 inner.Clear()
                 self.write_subgraph(inner, body)
         return proto
 
     def write_subgraph(self, target: pb.GraphProto, body: Body) -> None:
         self.write_steps(target, body)
-        self.write_outputs(target, body, range(len(body.outputs)))
+        for at in range(len(body.outputs)):
+            self.write_output(target, body, at)
         self.write_inputs(target, body, body.inputs)
 
-    def write_outputs(self, target: pb.GraphProto, body: Body, positions: Iterable[int]) -> None:
-        ports = [port for port in self._graph_proto(body).output if port.name]
-        for at in positions:
-            target.output.append(ports[at])
-            target.output[-1].name = self.name_of(body.outputs[at])
-            self.used.add(body.outputs[at])
+    def write_output(self, target: pb.GraphProto, body: Body, at: int) -> None:
+        proto, value = self._graph_proto(body), body.outputs[at]
+        port = target.output.add()
+        port.CopyFrom([given for given in proto.output if given.name][at])
+        if not port.type.tensor_type.HasField("shape"):
+            # A loop that never runs takes the shape of its empty result from here.
+            for info in proto.value_info:
+                if info.name == port.name and info.HasField("type"):
+                    port.type.CopyFrom(info.type)
+        port.name = self.name_of(value)
+        self.used.add(value)
 
     def write_inputs(self, target: pb.GraphProto, body: Body, inputs: Iterable[Value]) -> None:
         """These inputs, and the weights that what was written so far uses."""
