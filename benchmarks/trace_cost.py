@@ -23,38 +23,47 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 SAMPLE_SECONDS = 0.005
 
 
-def run_plain(model: str, feed: dict) -> tuple[float, float]:
+def plain_runner(model: str):
     import onnxruntime
 
-    started = time.perf_counter()
-    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-    session.run(None, feed)
-    first = time.perf_counter()
-    session.run(None, feed)
-    return first - started, time.perf_counter() - first
+    def open_model():
+        session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+        return lambda feed: session.run(None, feed)
+
+    return open_model
 
 
-def run_trace(model: str, feed: dict) -> tuple[float, float]:
+def trace_runner(model: str):
     import layerscope as ls
     import layerscope.api.model
     import layerscope.formats.onnx.opening
 
-    started = time.perf_counter()
-    loaded = ls.load(model)
-    trace = loaded.trace(feed)
-    first = time.perf_counter()
-    if trace.failure:
-        raise SystemExit(str(trace.failure))
-    loaded.trace(feed)
-    return first - started, time.perf_counter() - first
+    def open_model():
+        loaded = ls.load(model)
+        return lambda feed: (failure := loaded.trace(feed).failure) and sys.exit(str(failure))
+
+    return open_model
 
 
-SIDES = {"plain": run_plain, "trace": run_trace}
+SIDES = {"plain": plain_runner, "trace": trace_runner}
 
 
-def measure(side: str, model: str, inputs: Path, watch_memory: bool) -> tuple[float, float, float]:
-    """Seconds for load + run, seconds for a second run, and peak megabytes."""
-    command = [sys.executable, __file__, model, "--side", side, "--inputs", str(inputs)]
+def time_runs(side: str, model: str, feed: dict, runs: int) -> list[float]:
+    """Seconds for each run. The first includes the load."""
+    open_model = SIDES[side](model)
+    marks = [time.perf_counter()]
+    run = open_model()
+    for _ in range(runs):
+        run(feed)
+        marks.append(time.perf_counter())
+    return np.diff(marks).tolist()
+
+
+def measure(side: str, model: str, inputs: Path, watch_memory: bool) -> list[float]:
+    """Seconds for each run, then peak megabytes."""
+    # A second plain run reserves far more memory, which would flatter the trace.
+    options = ["--side", side, "--inputs", str(inputs), "--runs", "1" if watch_memory else "2"]
+    command = [sys.executable, __file__, model, *options]
     process = psutil.Popen(command, stdout=subprocess.PIPE)
     peak = 0
     while watch_memory and process.poll() is None:
@@ -64,8 +73,7 @@ def measure(side: str, model: str, inputs: Path, watch_memory: bool) -> tuple[fl
         except psutil.NoSuchProcess:
             pass
         time.sleep(SAMPLE_SECONDS)
-    first, second = json.loads(process.communicate()[0])
-    return first, second, peak / 1e6
+    return [*json.loads(process.communicate()[0]), peak / 1e6]
 
 
 def make_inputs(model: str, shapes: list[str], file: Path) -> None:
@@ -84,16 +92,17 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--side", choices=SIDES, help=argparse.SUPPRESS)
     parser.add_argument("--inputs", help=argparse.SUPPRESS)
+    parser.add_argument("--runs", type=int, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.side:
-        print(json.dumps(SIDES[args.side](args.model, dict(np.load(args.inputs)))))
+        print(json.dumps(time_runs(args.side, args.model, dict(np.load(args.inputs)), args.runs)))
         return
 
     with tempfile.TemporaryDirectory() as folder:
         inputs = Path(folder, "inputs.npz")
         make_inputs(args.model, args.shapes, inputs)
         # Watching memory takes a processor's time, so it has a round of its own.
-        memory = {side: measure(side, args.model, inputs, True)[2] for side in SIDES}
+        memory = {side: measure(side, args.model, inputs, True)[-1] for side in SIDES}
         rounds = [
             {side: measure(side, args.model, inputs, False) for side in SIDES}
             for _ in range(args.rounds)

@@ -92,6 +92,11 @@ def test_an_output_of_unknown_type_is_not_saved_in_silence(tmp_path):
     onnx.checker.check_model(listed.save(tmp_path / "listed.onnx"))
 
 
+def test_a_stale_declared_output_gives_way_to_inference(tmp_path):
+    model = load("g (float[2] x) => (float[1] y) { y = Neg(x) }")
+    assert_valid_and_faithful(model, "y", {"x": noise(2)}, tmp_path)
+
+
 def test_past_protobufs_limit_the_weights_go_beside_the_model(cnn_path, tmp_path, monkeypatch):
     monkeypatch.setattr(saving, "PROTOBUF_LIMIT", 5000)
     assert_valid_and_faithful(ls.load(cnn_path), "low", FEED, tmp_path)

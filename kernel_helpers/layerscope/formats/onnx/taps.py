@@ -76,7 +76,7 @@ class TapWriter(Writer):
             for value in node.writes
             if value and value not in lost and (value.role != "constant" or value in body.outputs)
         ]
-        self.write_types(target, (v for v in computed if not body.owner or v not in body.outputs))
+        self.write_types(target, computed)
         # The runtime works back from the last leaf. Listed last and in reverse, each tap runs right
         # after its producer: nodes run in our order, and tensors are freed on time.
         for value in reversed([*body.inputs, *computed] if body.owner else computed):

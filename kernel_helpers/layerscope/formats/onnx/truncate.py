@@ -63,7 +63,8 @@ class Truncator(Writer):
     ) -> None:
         """A valid output has a dtype and a rank. Where inference gave up, a run can tell."""
         is_port = value in self.graph.main.inputs or value in self.graph.main.outputs
-        if is_port and value.type.is_whole and (info := self.details.info(value)):
+        info = self.details.info(value) if is_port else None
+        if info and value.type.is_whole and not _is_stale(value.type, read_type(port)):
             port.CopyFrom(info.type)
         if read_type(port).is_whole:
             return
@@ -79,3 +80,11 @@ class Truncator(Writer):
                 dimension = port.tensor_type.shape.dim.add()
                 if stored and isinstance(size, int):  # A live size may hold for that run alone.
                     dimension.dim_value = size
+
+
+def _is_stale(declared: ValueType, inferred: ValueType) -> bool:
+    if declared.shape is None or inferred.shape is None:
+        return False
+    pairs = zip(declared.shape, inferred.shape, strict=False)
+    differ = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs)
+    return differ or len(declared.shape) != len(inferred.shape)

@@ -82,16 +82,10 @@ class Writer:
         self.write_inputs(target, body, body.inputs)
 
     def write_output(self, target: pb.GraphProto, body: Body, at: int) -> None:
-        proto, value = self._graph_proto(body), body.outputs[at]
-        port = target.output.add()
-        port.CopyFrom([given for given in proto.output if given.name][at])
-        if not port.type.tensor_type.HasField("shape"):
-            # A loop that never runs takes the shape of its empty result from here.
-            for info in proto.value_info:
-                if info.name == port.name and info.HasField("type"):
-                    port.type.CopyFrom(info.type)
-        port.name = self.name_of(value)
-        self.used.add(value)
+        ports = [port for port in self._graph_proto(body).output if port.name]
+        target.output.append(ports[at])
+        target.output[-1].name = self.name_of(body.outputs[at])
+        self.used.add(body.outputs[at])
 
     def write_inputs(self, target: pb.GraphProto, body: Body, inputs: Iterable[Value]) -> None:
         """These inputs, and the weights that what was written so far uses."""
