@@ -17,6 +17,7 @@ from builders import FOREVER, counting_loop, load, small_cnn
 import layerscope as ls
 from layerscope.runtime.pool import POOL
 
+HUNGRY = "g (int64[1] size) => (y) { big = ConstantOfShape(size)  y = ReduceMax(big) }"
 SHORT = {"count": 2, "start": [0, 0]}
 
 
@@ -44,16 +45,14 @@ def test_one_worker_starts_at_load_and_serves_every_call():
     assert worker.environ()["ORT_DISABLE_TELEMETRY"] == "1"
 
 
-def test_repeated_traces_do_not_grow_the_worker():
+def test_a_worker_keeps_only_the_latest_sessions():
     POOL.close()
-
-    def memory_after(traces):
-        for _ in range(traces):
-            assert ls.load(small_cnn()).trace().failure is None
-        return sum(worker.memory_info().rss for worker in workers())
-
-    settled = memory_after(15)
-    assert memory_after(40) < settled + 30e6  # Each session that stayed would hold 15 MB.
+    models = [load(HUNGRY) for _ in range(10)]
+    for model in models:
+        assert model.trace([25_000_000]).failure is None  # Each session holds 100 MB.
+    [worker] = workers()
+    assert worker.memory_info().rss < 500e6
+    assert models[0].trace([3])["big"].values == [0, 0, 0]
 
 
 @pytest.mark.parametrize("verb", ["trace", "predict"])
@@ -151,7 +150,7 @@ def test_two_runs_advance_side_by_side():
 
 def test_dropping_a_model_frees_its_memory_in_the_worker():
     POOL.close()
-    model = load("g (int64[1] size) => (y) { big = ConstantOfShape(size)  y = ReduceMax(big) }")
+    model = load(HUNGRY)
     [worker] = workers()
     model.trace([100_000_000])
     assert worker.memory_info().rss > 400e6
