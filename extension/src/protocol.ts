@@ -1,7 +1,5 @@
 // What crosses the comm. kernel_helpers/layerscope/jupyter/protocol.py mirrors this file.
 
-export const ABSENT = -1;
-
 interface Named {
   id: string;
   /** Left out when it equals the id. */
@@ -12,7 +10,7 @@ interface Named {
 export type Role = "input" | "constant" | "computed" | "missing";
 export type BodyKind = "main" | "branch" | "loop" | "function";
 
-/** Numbers are positions in these three lists. */
+/** Numbers are positions in these three lists, or -1 for none. */
 export interface Structure {
   name: string;
   bodies: {

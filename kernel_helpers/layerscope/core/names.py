@@ -73,7 +73,6 @@ class Directory:
     """Looks up an id, then a tensor name (its last writer), then a node name."""
 
     def __init__(self, graph: Graph) -> None:
-        self._graph = graph
         self._by_id: dict[str, Node | Value] = {node.id: node for node in graph.nodes}
         self._by_id.update((value.id, value) for value in graph.values)
         self._tensors: dict[str, list[Value]] = {}
