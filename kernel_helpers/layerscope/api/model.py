@@ -18,9 +18,8 @@ from layerscope.core.files import PathLike, file_to_write
 from layerscope.core.finding import Finding
 from layerscope.core.graph import Node, Value, ValueType
 from layerscope.core.names import Directory, values_of
-from layerscope.core.program import Program
 from layerscope.core.text import count_text, names_text
-from layerscope.formats.source import Source
+from layerscope.formats.source import PlainProgram, Programs, Skip, Source, TappedProgram
 from layerscope.inputs.feed import Inputs, prepare_inputs
 from layerscope.runtime import engine
 
@@ -34,7 +33,8 @@ class Model(Reported):
         #: Told of each call of `trace`, for as long as something else keeps them alive.
         self.listeners: weakref.WeakSet[Listener] = weakref.WeakSet()
         # The same program object finds its session in a worker again.
-        self.tapped_program = lru_cache(maxsize=4)(source.tapped_program)
+        self.tapped_program = lru_cache(maxsize=4)(_tapped_program)
+        self._plain_program = lru_cache(maxsize=4)(_plain_program)
         self._last_inputs: Inputs | None = None
 
     @property
@@ -72,12 +72,7 @@ class Model(Reported):
             )
         if prepared.mismatches:
             raise ModelError(next(iter(prepared.mismatches.values())))
-        try:
-            with progress(lambda: f"running {self.name}") as pulse:
-                outputs = engine.predict(self._plain_program, prepared.feed, pulse)
-        except engine.Fault as fault:
-            raise ModelError(self._explain(fault, prepared)) from None
-        return Prediction(self, prepared, outputs)
+        return Prediction(self, prepared, self._run_plainly(prepared))
 
     def trace(self, inputs: Any = None) -> Trace:
         """Run, and record every tensor. A fault in the model is the trace's `failure`."""
@@ -137,21 +132,31 @@ class Model(Reported):
             return inputs
         return prepare_inputs(source.graph, inputs, source.metadata, source.folder)
 
-    @cached_property
-    def _plain_program(self) -> Program:
-        return self.source.plain_program()
+    def _run_plainly(self, inputs: Inputs) -> dict[str, Any]:
+        programs, feed = self.source.programs(inputs.feed)
+        plain = self._plain_program(programs)
+        try:
+            with progress(lambda: f"running {self.name}") as pulse:
+                if plain.program.calls:
+                    outputs = engine.fetch_outputs(plain.program, feed, {}, plain.outputs, pulse)
+                else:
+                    outputs = engine.predict(plain.program, feed, pulse)
+        except engine.Fault as fault:
+            message = plain.blame(str(fault)).message
+            raise ModelError(self._explain(fault, message, inputs)) from None
+        return plain.results(outputs)
 
     def _trace_quietly(self, inputs: Inputs | None = None) -> Trace:
         """For our own use, so open views are not told. By default, on the last traced inputs."""
         prepared = inputs or self._last_inputs or self._prepare(None)
         return _with_progress(Tracer(Trace(self, prepared), ()))
 
-    def _explain(self, fault: engine.Fault, inputs: Inputs) -> Finding:
+    def _explain(self, fault: engine.Fault, message: str, inputs: Inputs) -> Finding:
         """The runtime's message rarely shows the shapes at the failing node. A trace does."""
         findings = [] if fault.killed else self._trace_quietly(inputs).findings
         if findings:
-            return replace(findings[0], runtime_message=str(fault))
-        finding = model_failure(fault, str(fault))
+            return replace(findings[0], runtime_message=message)
+        finding = model_failure(fault, message)
         if fault.killed:
             return finding
         fix = (
@@ -170,6 +175,14 @@ class Model(Reported):
         ports = [*(("input", p) for p in self.inputs), *(("output", p) for p in self.outputs)]
         table = Table(["", "name", "type"], ports, lambda p: [p[0], p[1].name, str(p[1].type)])
         return Report(f"{self.name}: {count_text(len(self.source.graph.nodes), 'node')}", table)
+
+
+def _plain_program(programs: Programs) -> PlainProgram:
+    return programs.plain_program()
+
+
+def _tapped_program(programs: Programs, skip: Skip) -> TappedProgram:
+    return programs.tapped_program(skip)
 
 
 def _with_progress(tracer: Tracer) -> Trace:

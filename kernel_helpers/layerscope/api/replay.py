@@ -1,6 +1,7 @@
 """Getting a traced tensor's value back, by running again as far as its tap."""
 
 import threading
+from functools import partial
 from typing import Any
 
 from layerscope.analyses.failure import model_failure
@@ -9,7 +10,7 @@ from layerscope.core.errors import ModelError, UsageError
 from layerscope.core.graph import Value
 from layerscope.core.order import upstream
 from layerscope.core.program import Feed, Tape
-from layerscope.formats.source import Skip, Source, TappedProgram
+from layerscope.formats.source import Skip, Source, TappedProgram, keys_slot
 from layerscope.runtime import engine
 
 CACHE_BYTES = 256 << 20
@@ -20,7 +21,7 @@ class Replay:
 
     def __init__(self, source: Source, feed: Feed) -> None:
         self._source = source
-        self.feed = feed
+        self.programs, self.feed = source.programs(feed)
         self.tape: Tape = {}
         self._lock = threading.Lock()
         self._fetched: dict[tuple[Value, int], Any] = {}  # least recently used first
@@ -45,13 +46,16 @@ class Replay:
             )
         try:
             with progress(lambda: f"fetching {value.name}") as pulse:
+                run = (self.feed, self.tape)
+                at_tap = partial(engine.fetch, tapped.program, *run, occurrence=occurrence)
                 if value not in tapped.stand_ins:
-                    slot = (value.index, occurrence)
-                    return engine.fetch(tapped.program, self.feed, self.tape, *slot, pulse)
-                tapped = self._putting_out(tapped, value)
-                return engine.fetch_output(
-                    tapped.program, self.feed, self.tape, tapped.output, pulse
-                )
+                    return at_tap(value.index, pulse=pulse)
+                if tapped.stand_ins[value] == "entries":
+                    slots = (keys_slot(self._source.graph, value), value.index)
+                    keys, entries = (at_tap(slot, pulse=pulse).tolist() for slot in slots)
+                    return dict(zip(keys, entries, strict=True))
+                own = self._putting_out(tapped, value)
+                return engine.fetch_outputs(own.program, *run, [own.output], pulse)[own.output]
         except engine.Fault as fault:
             raise ModelError(model_failure(fault, tapped.blame(str(fault)).message)) from None
 
@@ -65,7 +69,7 @@ class Replay:
             )
         needed = upstream([value])
         others = frozenset(n for n in graph.main.steps() if needed.isdisjoint(n.writes))
-        return self._source.tapped_program(tapped.skip | Skip(others), value)
+        return self.programs.tapped_program(tapped.skip | Skip(others), value)
 
 
 def _size(content: Any) -> int:

@@ -203,6 +203,8 @@ class TappedTensor(Tensor):
                 self.statistics = reading.statistics
         elif stand_in == "presence":
             self.kind, self.shape = "optional", ()
+        elif stand_in == "entries":
+            self.kind, self.shape = "map", reading.shape
         elif stand_in == "length":
             self.kind, self.shape = "sequence", (self._tiny().item(),)
         else:
@@ -230,6 +232,8 @@ class TappedTensor(Tensor):
                 return "filled optional" if self._tiny() else "empty optional"
             case "length":
                 return f"sequence of {count_text(self.shape[0], 'tensor')}"
+            case "entries":
+                return f"map of {count_text(self.shape[0], 'key')}"
             case "rows":
                 return f"sequence of {count_text(self.shape[0], 'map')}"
         return super().summary

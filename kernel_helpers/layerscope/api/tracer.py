@@ -40,6 +40,7 @@ class Tracer:
         self._latest: Tensor | None = None  # in the current attempt
         self._culprits: list[_Culprit] = []
         self._unwatched: list[Finding] = []
+        self._refusals: Sequence[Finding] = ()
 
     def status(self) -> str:
         trace, latest = self.trace, self._latest
@@ -84,7 +85,8 @@ class Tracer:
         for defect in self._source.defects:
             skip |= defect.skip
         while True:
-            tapped = self._model.tapped_program(skip)
+            tapped = self._model.tapped_program(self._replay.programs, skip)
+            self._refusals = tapped.refusals
             fault = self._attempt(tapped)
             more = self._blame(tapped, fault) if fault else None
             if more is None:
@@ -129,6 +131,7 @@ class Tracer:
             tensors = [
                 TappedTensor(value := values[r.slot], r, tapped.stand_ins.get(value), fetch)
                 for r in readings
+                if r.slot < len(values)  # The rest are the keys of maps.
             ]
             self._latest = tensors[-1] if tensors else self._latest
             self._tell(self.trace.add(tensors))
@@ -147,7 +150,8 @@ class Tracer:
 
         def fails(count: int) -> bool:
             """With only the first `count` suspects."""
-            part = self._source.tapped_program(tapped.skip | Skip(frozenset(suspects[count:])))
+            later = Skip(frozenset(suspects[count:]))
+            part = self._replay.programs.tapped_program(tapped.skip | later)
             try:
                 if fault.loading:
                     engine.load(part.program, self._pulse)
@@ -169,7 +173,7 @@ class Tracer:
         """The node after the last reading, preceded by those in its bodies."""
         last = self._latest.value if self._latest else None
         level = (last.body if last else self._source.graph.main).level
-        steps = [n for n in tapped.steps if n.body.level is level and n.op != "Constant"]
+        steps = [n for n in tapped.steps if n.body.level is level and not n.is_constant]
         if last and last.producer in steps:
             steps = steps[steps.index(last.producer) + 1 :]
         if not steps:
@@ -181,7 +185,7 @@ class Tracer:
         trace, defects = self.trace, self._source.defects
         faults = [*self._inputs.mismatches.values(), *filter(None, [model_fault])]
         faults += [defect.finding for defect in defects if defect.fails_trace]
-        faults += map(self._explain, self._culprits)
+        faults += [*self._refusals, *map(self._explain, self._culprits)]
         order = {node.id: node.index for node in self._source.graph.nodes} if faults else {}
         faults.sort(key=lambda finding: order.get(finding.node_id or "", -1))
         trace.findings = faults + [defect.finding for defect in defects if not defect.fails_trace]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from layerscope.core.dtypes import DType, dtype_text
+from layerscope.core.feature import Colours, Feature
 from layerscope.core.text import Dimension, count_text, printable, shape_text
 
 Kind = Literal["tensor", "sequence", "map", "optional"]
@@ -24,15 +25,24 @@ class ValueType:
     dtype: DType | None = None  # of the keys, for a map
     shape: tuple[Dimension, ...] | None = None
     element: ValueType | None = None
+    feature: Feature | None = None
 
     @property
     def is_whole(self) -> bool:
         """Whether it says enough for a model's input or output: for a tensor, a dtype and rank."""
-        return self.kind != "tensor" or (self.dtype is not None and self.shape is not None)
+        typed = self.dtype is not None and self.shape is not None
+        return typed or self.kind != "tensor" or self.feature is not None
+
+    @property
+    def colours(self) -> Colours | None:
+        """If it is declared as an image."""
+        return self.feature.colours if self.feature else None
 
     def __str__(self) -> str:
         if self.kind == "tensor":
-            return f"{dtype_text(self.dtype)} {shape_text(self.shape)}".strip()
+            what = f"{self.colours} image" if self.colours else dtype_text(self.dtype)
+            shapes = f" ({text})" if (text := self.feature and self.feature.flexibility) else ""
+            return f"{what} {shape_text(self.shape)}{shapes}".strip()
         keys = f" from {dtype_text(self.dtype)} to" if self.kind == "map" else " of"
         return f"{self.kind}{keys} {self.element}"
 
@@ -106,6 +116,11 @@ class Node:
     @property
     def is_call(self) -> bool:
         return bool(self.bodies) and self.bodies[0].kind == "function"
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether it only holds weights."""
+        return bool(self.writes) and all(v and v.role == "constant" for v in self.writes)
 
     def needs(self) -> Iterator[Value]:
         """Its inputs, and whatever its subgraphs take from outside."""

@@ -103,6 +103,11 @@ class Directory:
         return UnknownNameError(f"No tensor or node is called `{key}`.{hint}")
 
 
+def scope_in(name: str) -> tuple[str, ...]:
+    """The modules in a name such as "encoder/block1/conv"."""
+    return tuple(filter(None, name.split("/")[:-1]))
+
+
 def values_of(item: Node | Value) -> list[Value]:
     """The tensors that a lookup stands for: a node's are its outputs."""
     return [item] if isinstance(item, Value) else [value for value in item.writes if value]

@@ -1,5 +1,6 @@
 """What a worker runs, and what comes back from it."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from layerscope.core.dtypes import Array
 TAP_DOMAIN = "layerscope"
 TAP = "Tap"  # watches its input
 REPLAY = "Replay"  # passes a random tensor on, or the one recorded in an earlier run
+CALL = "Call"  # hands its input to one of the program's `calls`, and gives what that returns
 # A traced program's only output. The runtime insists on one, and real ones would stay in memory.
 DONE = "layerscope:done"
 
@@ -27,6 +29,8 @@ class Program:
 
     model: bytes | str = field(repr=False)
     weights_folder: str | None = None
+    # By slot. They run in the user's process, and return an array of the dtype that they get.
+    calls: Sequence[Callable[[Array], Array]] = ()
     key: int = field(default_factory=count().__next__)
 
 

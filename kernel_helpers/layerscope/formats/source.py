@@ -8,11 +8,16 @@ from typing import Any, Literal, Protocol
 from layerscope.core.dtypes import Array
 from layerscope.core.finding import Finding
 from layerscope.core.graph import Body, Graph, Node, Value, ValueType
-from layerscope.core.program import Program
+from layerscope.core.program import Feed, Program
 
 # A tap takes only tensors, so other values are watched through a stand-in: a sequence's length,
-# whether an optional is filled, or the table whose rows become a sequence of maps.
-StandIn = Literal["length", "presence", "rows"]
+# whether an optional is filled, the table whose rows become a sequence of maps, or a map's entries.
+StandIn = Literal["length", "presence", "rows", "entries"]
+
+
+def keys_slot(graph: Graph, value: Value) -> int:
+    """The tap of a map's keys. Its own tap sees the values."""
+    return len(graph.values) + value.index
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,28 @@ class TappedProgram:
     patched: Container[Node]  # nodes that hold placeholders, whose faults may be ours
     blame: Callable[[str], Blame]
     # Given the values that its run saw: what to skip as well, so that more can run.
-    widened: Callable[[Callable[[Value], Any]], Skip]
+    widened: Callable[[Callable[[Value], Any]], Skip] = lambda value_of: Skip()
+    refusals: Sequence[Finding] = ()  # faults that showed while the program was made
+
+
+@dataclass(frozen=True, eq=False)
+class PlainProgram:
+    program: Program
+    outputs: Sequence[str] = ()  # needed only by a program that has `calls`
+    # From what the program gives to the model's outputs and new states, by name.
+    results: Callable[[dict[str, Any]], dict[str, Any]] = dict
+    blame: Callable[[str], Blame] = Blame
+
+
+class Programs(Protocol):
+    """A model's programs, for inputs of certain shapes. Equal ones give the same programs."""
+
+    def __hash__(self) -> int: ...
+
+    def plain_program(self) -> PlainProgram:
+        """The model as an application would run it."""
+
+    def tapped_program(self, skip: Skip, output: Value | None = None) -> TappedProgram: ...
 
 
 @dataclass(frozen=True)
@@ -81,6 +107,14 @@ class Source(Protocol):
     folder: Path | None  # where files that describe the model may lie
 
     @property
+    def suffix(self) -> str:
+        """Of the file that it would be saved to."""
+
+    @property
+    def stages(self) -> Mapping[Node, Callable[[], "Source"]]:
+        """The models of a pipeline, at any depth, each opened on request."""
+
+    @property
     def metadata(self) -> Mapping[str, str]: ...
 
     @property
@@ -89,10 +123,11 @@ class Source(Protocol):
     def verify_unchanged(self) -> None:
         """Raise `ModelError` if the weights on disk are no longer those that were opened."""
 
-    def plain_program(self) -> Program:
-        """The model as an application would run it."""
+    def programs(self, feed: Feed) -> tuple[Programs, Feed]:
+        """What runs on these inputs, and the inputs as it takes them."""
 
-    def tapped_program(self, skip: Skip, output: Value | None = None) -> TappedProgram: ...
+    def run_on_apple(self, feed: Feed, outputs: Sequence[Value] | None) -> dict[str, Any]:
+        """By Apple's runtime: the model's results; or those of `outputs` that it can give, by id."""
 
     def constant(self, value: Value) -> Array: ...
 

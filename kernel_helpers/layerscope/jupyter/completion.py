@@ -100,7 +100,7 @@ class ScopeMatcher:
             yield from (
                 (value.name, "tensor") for value in graph.values if value.role != "constant"
             )
-            yield from ((node.name, "node") for node in graph.nodes if node.op != "Constant")
+            yield from ((node.name, "node") for node in graph.nodes if not node.is_constant)
 
 
 def _paths(prefix: str) -> Iterator[Option]:

@@ -70,7 +70,7 @@ def structure(model: Model) -> Json:
             named(
                 node,
                 op=node.op,
-                scope=() if node.op == "Constant" else node.scope,
+                scope=() if node.is_constant else node.scope,
                 reads=positions(node.reads),
                 writes=positions(node.writes),
             )

@@ -145,7 +145,8 @@ class Api:
                 try:
                     return function(*values)
                 except BaseException as error:  # Nothing may unwind through the runtime.
-                    return self._create_status(ORT_FAIL, repr(error).encode(errors="replace"))
+                    text = str(error) if isinstance(error, OrtError) else repr(error)
+                    return self._create_status(ORT_FAIL, text.encode(errors="replace"))
 
             return ctypes.CFUNCTYPE(c_void_p, *[c_void_p] * arguments)(guarded)
 

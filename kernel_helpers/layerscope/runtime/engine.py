@@ -1,12 +1,15 @@
 """Running programs: the calls that the layers above make on a worker."""
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from layerscope.core.dtypes import Array
 from layerscope.core.program import Feed, Program, Reading, Tape
-from layerscope.runtime.pool import POOL, Pulse, RuntimeRefusedError, Worker, WorkerDiedError
+from layerscope.runtime.pool import POOL, Pulse, RuntimeRefusedError, WorkerDiedError
 
 # A session keeps the memory of its largest run. Two let `trace` and `predict` take turns.
 SESSIONS_PER_WORKER = 2
@@ -23,7 +26,8 @@ class Fault(Exception):  # noqa: N818
 
 
 @contextmanager
-def _loaded(program: Program, loader: str, pulse: Pulse | None) -> Iterator[Worker]:
+def _loaded(program: Program, loader: str, pulse: Pulse | None) -> Iterator[Callable[..., Any]]:
+    """Gives a function that calls a method of the worker on this program."""
     loading = True
     try:
         with POOL.lease(program.key) as worker:
@@ -31,19 +35,27 @@ def _loaded(program: Program, loader: str, pulse: Pulse | None) -> Iterator[Work
                 worker.loaded.remove(program.key)
             else:
                 worker.unload(worker.loaded[: 1 - SESSIONS_PER_WORKER])
-                worker.call(loader, program, pulse=pulse)
+                worker.call(loader, replace(program, calls=()), pulse=pulse)
                 weakref.finalize(program, POOL.forget, program.key).atexit = False
             worker.loaded.append(program.key)
             loading = False
-            yield worker
+            call = partial(worker.call, pulse=pulse, on_call=partial(_answer, program))
+            yield lambda method, *rest, **named: call(method, program.key, *rest, **named)
     except (RuntimeRefusedError, WorkerDiedError) as error:
         raise Fault(error, loading) from None
 
 
+def _answer(program: Program, slot: int, array: Array) -> Array | str:
+    try:
+        return program.calls[slot](array)
+    except Exception as error:
+        return str(error)
+
+
 def predict(program: Program, feed: Feed, pulse: Pulse | None) -> dict[str, Any]:
     """Run as an application would: onnxruntime's Python API at its default settings."""
-    with _loaded(program, "load_plain", pulse) as worker:
-        outputs: dict[str, Any] = worker.call("predict", program.key, feed, pulse=pulse)
+    with _loaded(program, "load_plain", pulse) as call:
+        outputs: dict[str, Any] = call("predict", feed)
     return outputs
 
 
@@ -61,22 +73,25 @@ def record(
     unbatched: bool = False,
 ) -> None:
     """Run a tapped program. `unbatched` is slower, but loses no reading to a crash."""
-    with _loaded(program, "load_tapped", pulse) as worker:
-        worker.call("record", program.key, feed, tape, unbatched, pulse=pulse, on_batch=on_batch)
+    with _loaded(program, "load_tapped", pulse) as call:
+        call("record", feed, tape, unbatched, on_batch=on_batch)
 
 
 def fetch(
     program: Program, feed: Feed, tape: Tape, slot: int, occurrence: int, pulse: Pulse | None
 ) -> Any:
     """Run a tapped program as far as one firing of one tap, and return that tensor."""
-    with _loaded(program, "load_tapped", pulse) as worker:
-        return worker.call("fetch", program.key, feed, tape, slot, occurrence, pulse=pulse)
+    with _loaded(program, "load_tapped", pulse) as call:
+        return call("fetch", feed, tape, slot, occurrence)
 
 
-def fetch_output(program: Program, feed: Feed, tape: Tape, name: str, pulse: Pulse | None) -> Any:
-    """Run a tapped program to its end and return an output, which need not be a tensor."""
-    with _loaded(program, "load_tapped", pulse) as worker:
-        return worker.call("fetch_output", program.key, feed, tape, name, pulse=pulse)
+def fetch_outputs(
+    program: Program, feed: Feed, tape: Tape, names: Sequence[str], pulse: Pulse | None
+) -> dict[str, Any]:
+    """Run a program with custom operators to its end. Its outputs need not be tensors."""
+    with _loaded(program, "load_tapped", pulse) as call:
+        outputs: dict[str, Any] = call("fetch_outputs", feed, tape, list(names))
+    return outputs
 
 
 def infer_types(model: bytes) -> bytes:

@@ -79,9 +79,9 @@ class Worker:
         *arguments: object,
         pulse: Pulse | None = None,
         on_batch: Callable[..., None] | None = None,
+        on_call: Callable[..., object] | None = None,
     ) -> Any:
-        with suppress(OSError):  # A worker that has died shows up among the replies.
-            wire.send(self._requests, (method, arguments))
+        self._send((method, arguments))
         while True:
             try:
                 kind, content = self._replies.get(timeout=PULSE_SECONDS)
@@ -96,8 +96,14 @@ class Worker:
                 raise self._cause_of_death()
             if kind == "batch" and on_batch:
                 on_batch(*content)
+            if kind == "call" and on_call:
+                self._send(on_call(*content))
             if pulse:
                 pulse()
+
+    def _send(self, message: object) -> None:
+        with suppress(OSError):  # A worker that has died shows up among the replies.
+            wire.send(self._requests, message)
 
     def unload(self, keys: list[int]) -> None:
         if keys:

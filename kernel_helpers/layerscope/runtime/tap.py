@@ -1,12 +1,13 @@
 """Runtime sessions whose custom operators call Python."""
 
 from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from ctypes import c_char_p, c_void_p
 from typing import Any, Protocol
 
 from layerscope.core.dtypes import Array
-from layerscope.core.program import REPLAY, TAP, TAP_DOMAIN, Feed, Program, Tape
+from layerscope.core.program import CALL, REPLAY, TAP, TAP_DOMAIN, Feed, Program, Tape
 from layerscope.runtime.capi import DISABLE_ALL, LOG_FATAL, Api
 from layerscope.runtime.values import Values
 
@@ -22,7 +23,8 @@ class Observer(Protocol):
 class TapRuntime:
     """One per process. It runs one program at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, call_parent: Callable[[int, Array], Array]) -> None:
+        self._call_parent = call_parent
         self._api = api = Api()
         self.values = Values(api)
         self._environment = api.out(api.CreateEnv, LOG_FATAL, b"layerscope")
@@ -30,6 +32,7 @@ class TapRuntime:
         self._domain = api.out(api.CreateCustomOpDomain, TAP_DOMAIN.encode())
         api.CustomOpDomain_Add(self._domain, api.custom_op(TAP, 0, self._tap))
         api.CustomOpDomain_Add(self._domain, api.custom_op(REPLAY, 1, self._replay))
+        api.CustomOpDomain_Add(self._domain, api.custom_op(CALL, 1, self._call))
         self._observer: Observer
         self._tape: Tape = {}
         self._taps: Counter[int] = Counter()
@@ -55,7 +58,9 @@ class TapRuntime:
     def unload(self, session: int) -> None:
         self._api.release["Session"](session)
 
-    def run(self, session: int, feed: Feed, tape: Tape, observer: Observer, output: str) -> Any:
+    def run(
+        self, session: int, feed: Feed, tape: Tape, observer: Observer, outputs: Sequence[str]
+    ) -> dict[str, Any]:
         api = self._api
         self._observer, self._tape = observer, tape
         self._taps.clear()
@@ -67,9 +72,15 @@ class TapRuntime:
             inputs = (c_void_p * len(given))(
                 *(self.values.create(item, cleanup) for item in given.values())
             )
-            wanted = (c_char_p * 1)(output.encode())
-            result = api.out(api.Run, session, None, names, inputs, len(given), wanted, 1)
-            return self.values.read(cleanup.enter_context(api.owned("Value", result)))
+            wanted = (c_char_p * len(outputs))(*map(str.encode, outputs))
+            results = (c_void_p * len(outputs))()
+            api.Run(session, None, names, inputs, len(given), wanted, len(outputs), results)
+            owned = [cleanup.enter_context(api.owned("Value", result)) for result in results]
+            return dict(zip(outputs, map(self.values.read, owned), strict=True))
+
+    def _call(self, slot: int, context: int) -> None:
+        given = self.values.read(self.values.kernel_input(context))
+        self.values.write_output(context, self._call_parent(slot, given))
 
     def _tap(self, slot: int, context: int) -> None:
         occurrence = self._taps.get(slot, 0)

@@ -60,7 +60,16 @@ class Values:
         output = self._api.out(
             self._api.KernelContext_GetOutput, context, 0, _sizes(array.shape), array.ndim
         )
-        self.memory(output, CODES[array.dtype.name], array.size)[:] = to_stored(array).data
+        if array.dtype == object:
+            self._write_strings(output, array)
+        else:
+            self.memory(output, CODES[array.dtype.name], array.size)[:] = to_stored(array).data
+
+    def _write_strings(self, value: int, array: Array) -> None:
+        api = self._api
+        for index, text in enumerate(map(str.encode, array.flat)):
+            room = api.out(api.GetResizedStringTensorElementBuffer, value, index, len(text))
+            ctypes.memmove(room, text, len(text))
 
     def read(self, value: int) -> Any:
         """A copy of any value: an array, a list, a dict, or `None` for an empty optional."""
@@ -99,9 +108,7 @@ class Values:
         api, shape = self._api, (_sizes(array.shape), array.ndim)
         if array.dtype == object:
             value = api.out(api.CreateTensorAsOrtValue, self._allocator, *shape, STRING)
-            for index, text in enumerate(map(str.encode, array.flat)):
-                room = api.out(api.GetResizedStringTensorElementBuffer, value, index, len(text))
-                ctypes.memmove(room, text, len(text))
+            self._write_strings(value, array)
             return value
         stored = to_stored(array)
         cleanup.callback(lambda: stored)  # The runtime borrows this memory.

@@ -1,7 +1,8 @@
 """The worker process: it holds runtime sessions and answers requests from its parent.
 
 A request is a method name of `Service` and its arguments. The replies are any number of
-("batch", ...), then one ("done", result) or ("error", message).
+("batch", ...) and ("call", ...), then one ("done", result) or ("error", message). The parent
+answers a call with an array, or with the text of an error.
 """
 
 import os
@@ -13,6 +14,7 @@ from functools import cached_property
 from queue import SimpleQueue
 from typing import IO, Any
 
+from layerscope.core.dtypes import Array
 from layerscope.core.program import DONE, Feed, Program, Tape
 from layerscope.runtime import wire
 from layerscope.runtime.capi import LOG_FATAL, OrtError
@@ -23,14 +25,27 @@ BATCH_SECONDS = 0.05
 
 
 class Service:
-    def __init__(self, replies: IO[bytes]) -> None:
+    def __init__(self, requests: SimpleQueue[Any], replies: IO[bytes]) -> None:
+        self._requests = requests
         self._replies = replies
+        self._sending = threading.Lock()
         self._tapped: dict[int, int] = {}
         self._plain: dict[int, Any] = {}
 
     @cached_property
     def _runtime(self) -> TapRuntime:
-        return TapRuntime()
+        return TapRuntime(self._call_parent)
+
+    def _send(self, kind: str, content: Any) -> None:
+        with self._sending:
+            wire.send(self._replies, (kind, content))
+
+    def _call_parent(self, slot: int, array: Array) -> Array:
+        self._send("call", (slot, array))
+        answer: Array | str = self._requests.get()
+        if isinstance(answer, str):
+            raise OrtError(answer)
+        return answer
 
     def prepare(self) -> TapRuntime:
         """Load the runtime's library now: the parent is still reading the model."""
@@ -68,11 +83,7 @@ class Service:
         return dict(zip(names, session.run(None, feed), strict=True))
 
     def record(self, key: int, feed: Feed, tape: Tape, unbatched: bool) -> None:
-        recorder = Recorder(
-            self._runtime.values,
-            lambda *batch: wire.send(self._replies, ("batch", batch)),
-            unbatched,
-        )
+        recorder = Recorder(self._runtime.values, lambda *b: self._send("batch", b), unbatched)
         ended = threading.Event()
 
         def flush_until_ended() -> None:
@@ -83,7 +94,7 @@ class Service:
         flusher = threading.Thread(target=flush_until_ended)
         flusher.start()
         try:
-            self._runtime.run(self._tapped[key], feed, tape, recorder, DONE)
+            self._runtime.run(self._tapped[key], feed, tape, recorder, [DONE])
         finally:
             ended.set()
             flusher.join()
@@ -92,15 +103,15 @@ class Service:
     def fetch(self, key: int, feed: Feed, tape: Tape, slot: int, occurrence: int) -> Any:
         catcher = Catcher(self._runtime.values, slot, occurrence)
         try:
-            self._runtime.run(self._tapped[key], feed, tape, catcher, DONE)
+            self._runtime.run(self._tapped[key], feed, tape, catcher, [DONE])
         except OrtError:
             if catcher.caught is None:
                 raise
         return catcher.caught
 
-    def fetch_output(self, key: int, feed: Feed, tape: Tape, output: str) -> Any:
+    def fetch_outputs(self, key: int, feed: Feed, tape: Tape, names: list[str]) -> dict[str, Any]:
         blind = Catcher(self._runtime.values, slot=-1, occurrence=0)
-        return self._runtime.run(self._tapped[key], feed, tape, blind, output)
+        return self._runtime.run(self._tapped[key], feed, tape, blind, names)
 
     def infer_types(self, model: bytes) -> bytes:
         from onnx.shape_inference import infer_shapes
@@ -115,7 +126,7 @@ class Service:
         except Exception as error:
             reply = ("error", str(error) or repr(error))
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        wire.send(self._replies, reply)
+        self._send(*reply)
 
 
 def _listen(requests: SimpleQueue[Any]) -> None:
@@ -128,9 +139,9 @@ def _listen(requests: SimpleQueue[Any]) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    service = Service(os.fdopen(os.dup(1), "wb"))
-    os.dup2(2, 1)  # Whatever the runtime prints must stay out of the replies.
     requests: SimpleQueue[Any] = SimpleQueue()
+    service = Service(requests, os.fdopen(os.dup(1), "wb"))
+    os.dup2(2, 1)  # Whatever the runtime prints must stay out of the replies.
     threading.Thread(target=_listen, args=(requests,), daemon=True).start()
     with suppress(OrtError):  # The first request that needs it will report this.
         service.prepare()

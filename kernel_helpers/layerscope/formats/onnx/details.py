@@ -10,6 +10,7 @@ from layerscope.core.dtypes import NAMES, Array, DType, dtype_of
 from layerscope.core.errors import ModelError
 from layerscope.core.finding import Finding
 from layerscope.core.graph import Body, Node, Value, ValueType
+from layerscope.core.names import scope_in
 from layerscope.formats.onnx.proto import pb
 from layerscope.formats.onnx.weights import Weights
 
@@ -106,8 +107,7 @@ class OnnxDetails:
                 pairs = zip(["", *paths], paths, strict=False)
                 return tuple(path.removeprefix(f"{outer}.") for outer, path in pairs if path)
         # TensorFlow's converters join the names of fused operators with semicolons.
-        name = (proto.name or next(iter(proto.output), "")).partition(";")[0]
-        return tuple(filter(None, name.split("/")[:-1]))
+        return scope_in((proto.name or next(iter(proto.output), "")).partition(";")[0])
 
 
 def _dtype(code: int) -> DType | None:

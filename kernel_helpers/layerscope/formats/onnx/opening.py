@@ -8,9 +8,10 @@ from google.protobuf.message import DecodeError
 from layerscope.core.errors import ModelError
 from layerscope.core.finding import Finding
 from layerscope.formats.onnx.proto import pb
-from layerscope.formats.onnx.skeleton import Buffer, may_move, parse_skeleton, point_to
+from layerscope.formats.onnx.skeleton import may_move, parse_skeleton, point_to
 from layerscope.formats.onnx.source import OnnxSource
-from layerscope.formats.onnx.weights import WeightFiles
+from layerscope.formats.weight_files import WeightFiles
+from layerscope.formats.wire_format import Buffer
 
 
 def open_file(path: Path) -> OnnxSource:

@@ -1,7 +1,6 @@
 """Faults in an ONNX file that a traced program would hide, or could not be written around."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from layerscope.core.finding import Finding
 from layerscope.core.graph import Body, Graph, Node, Value
@@ -9,19 +8,16 @@ from layerscope.core.order import find_cycle
 from layerscope.core.text import names_text
 from layerscope.formats.onnx.details import OnnxDetails
 from layerscope.formats.onnx.proto import node_tensors, pb
+from layerscope.formats.rules import dangling_names, finding_at
 from layerscope.formats.source import Defect, Skip
 
 
 def find_defects(model: pb.ModelProto, graph: Graph, details: OnnxDetails) -> list[Defect]:
     defects = [*_missing_opset(model), *_unreadable_weights(graph, details)]
     for body in graph.bodies:
-        for rule in (_dangling_names, _cycles, _repeated_tensors, _repeated_nodes):
+        for rule in (dangling_names, _cycles, _repeated_tensors, _repeated_nodes):
             defects += rule(body)
     return defects
-
-
-def _at(node: Node, code: str, message: str, fix: str) -> Finding:
-    return Finding(code, f"{node.op} `{node.name}` {message}", fix, node=node.name, node_id=node.id)
 
 
 def _missing_opset(model: pb.ModelProto) -> Iterator[Defect]:
@@ -53,25 +49,12 @@ def _unreadable_weights(graph: Graph, details: OnnxDetails) -> Iterator[Defect]:
         yield Defect(finding, Skip(nodes, frozenset(v for v in lost if isinstance(v, Value))))
 
 
-def _dangling_names(body: Body) -> Iterator[Defect]:
-    for value in body.values:
-        if value.role != "missing":
-            continue
-        fix = "Restore the node that wrote it, or use a name that exists."
-        if reader := next((node for node in body.walk() if value in node.reads), None):
-            message = f"reads `{value.name}`, which is no input, weight or output of a node."
-            finding = _at(reader, "dangling-input", message, fix)
-        else:
-            finding = Finding("dangling-output", f"Nothing writes the output `{value.name}`.", fix)
-        yield Defect(replace(finding, tensor_id=value.id), Skip(values=frozenset([value])))
-
-
 def _cycles(body: Body) -> Iterator[Defect]:
     if body.stuck:
         first, *others = find_cycle(body.stuck)
         through = f", through {names_text(node.name for node in others)}" if others else ""
         message = f"depends on its own output{through}."
-        finding = _at(first, "cycle", message, "Give one of these nodes another input.")
+        finding = finding_at(first, "cycle", message, "Give one of these nodes another input.")
         stuck = [inner for node in body.stuck for b in node.bodies for inner in b.walk()]
         yield Defect(finding, Skip(nodes=frozenset([*body.stuck, *stuck])))
 
@@ -87,7 +70,7 @@ def _repeated_tensors(body: Body) -> Iterator[Defect]:
                 "the model. In the trace, each reader gets the one written last before it."
             )
             fix = "Rename one of the two, and its readers with it."
-            yield Defect(_at(value.producer, "duplicate-tensor-name", message, fix))
+            yield Defect(finding_at(value.producer, "duplicate-tensor-name", message, fix))
 
 
 def _repeated_nodes(body: Body) -> Iterator[Defect]:
@@ -101,6 +84,8 @@ def _repeated_nodes(body: Body) -> Iterator[Defect]:
         if node.name in seen and node.name not in reported:
             reported.add(node.name)
             message = "has the name of an earlier node, so the runtime refuses the model."
-            finding = _at(node, "duplicate-node-name", message, "Give each node its own name.")
+            finding = finding_at(
+                node, "duplicate-node-name", message, "Give each node its own name."
+            )
             yield Defect(finding, fails_trace=False)
         seen.add(node.name)

@@ -4,17 +4,14 @@ The walk skips over the protobuf's fields and turns each large tensor into an ex
 reference to where its bytes already lie, in the same file.
 """
 
-from collections.abc import Iterator
-from mmap import mmap
-
 from google.protobuf.message import DecodeError
 
 from layerscope.formats.onnx.proto import pb
+from layerscope.formats.wire_format import SIZED, Buffer, sized_fields, varint
 
 LARGE = 4096
 LARGE_FOR_A_LIST = 1 << 20
 MAX_DEPTH = 100  # protobuf's own limit
-VARINT, FIXED64, SIZED, FIXED32 = 0, 1, 2, 5
 
 # For each message on the way to a weight, the fields that lead on. Only a Constant's tensor may
 # move: other operators read their attributes in place.
@@ -34,8 +31,6 @@ AS_IF_RAW: dict[int, int] = {
     pb.TensorProto.FLOAT: pb.TensorProto.FLOAT_DATA_FIELD_NUMBER,
     pb.TensorProto.DOUBLE: pb.TensorProto.DOUBLE_DATA_FIELD_NUMBER,
 }
-
-Buffer = bytes | mmap
 
 
 def parse_skeleton(data: Buffer, location: str) -> pb.ModelProto:
@@ -69,22 +64,22 @@ def _strip(data: Buffer, start: int, end: int, message: str, location: str, dept
     if message == "node" and _is_constant(data, start, end):
         message = "constant"
     parts, copied = [], start
-    for number, head, first, last in _fields(data, start, end, LARGE):
+    for number, head, first, last in sized_fields(data, start, end, LARGE):
         if inner := LEADS_TO[message].get(number):
             content = _strip(data, first, last, inner, location, depth + 1)
-            parts += [data[copied:head], _varint(number << 3 | SIZED), _varint(len(content))]
+            parts += [data[copied:head], varint(number << 3 | SIZED), varint(len(content))]
             parts.append(content)
             copied = last
     return b"".join([*parts, data[copied:end]])
 
 
 def _is_constant(data: Buffer, start: int, end: int) -> bool:
-    fields = _fields(data, start, end, 0)
+    fields = sized_fields(data, start, end, 0)
     return any(n == OP_TYPE and data[first:last] == b"Constant" for n, _, first, last in fields)
 
 
 def _strip_tensor(data: Buffer, start: int, end: int, location: str) -> bytes:
-    large = list(_fields(data, start, end, LARGE))
+    large = list(sized_fields(data, start, end, LARGE))
     if len(large) == 1:
         number, head, first, last = large[0]
         tensor = pb.TensorProto.FromString(data[start:head] + data[last:end])
@@ -94,47 +89,3 @@ def _strip_tensor(data: Buffer, start: int, end: int, location: str) -> bytes:
             point_to(tensor, location, first, last - first)
             return tensor.SerializeToString()
     return data[start:end]
-
-
-def _fields(data: Buffer, at: int, end: int, least: int) -> Iterator[tuple[int, int, int, int]]:
-    """Each sized field of `least` bytes or more: its number, start, and its content's span."""
-    while at < end:
-        head = at
-        tag, at = _read_varint(data, at)
-        wire_type = tag & 7
-        if wire_type == SIZED:
-            size, first = _read_varint(data, at)
-            at = first + size
-            if size >= least and at <= end:
-                yield tag >> 3, head, first, at
-        elif wire_type == VARINT:
-            _, at = _read_varint(data, at)
-        elif wire_type in (FIXED32, FIXED64):
-            at += 4 if wire_type == FIXED32 else 8
-        else:
-            tag = 0
-        if tag < 8:
-            raise DecodeError(f"byte {head:,} starts no protobuf field")
-    if at > end:
-        raise DecodeError(f"a field runs {at - end:,} bytes past the end")
-
-
-def _read_varint(data: Buffer, at: int) -> tuple[int, int]:
-    number = data[at]
-    if number < 0x80:
-        return number, at + 1
-    number = 0
-    for size in range(10):
-        byte = data[at + size]
-        number |= (byte & 0x7F) << 7 * size
-        if byte < 0x80:
-            return number, at + size + 1
-    raise DecodeError(f"the number at byte {at:,} has no end")
-
-
-def _varint(number: int) -> bytes:
-    encoded = bytearray()
-    while number >= 0x80:
-        encoded.append(number & 0x7F | 0x80)
-        number >>= 7
-    return bytes([*encoded, number])

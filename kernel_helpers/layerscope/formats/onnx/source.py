@@ -3,10 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
+from typing import NoReturn
 
 from layerscope.core.dtypes import Array
-from layerscope.core.graph import Value, ValueType
-from layerscope.core.program import Program
+from layerscope.core.errors import UsageError
+from layerscope.core.graph import Node, Value, ValueType
+from layerscope.core.program import Feed, Program
 from layerscope.formats.onnx.details import OnnxDetails
 from layerscope.formats.onnx.proto import is_external, pb, stored_tensors
 from layerscope.formats.onnx.reader import read_graph
@@ -14,12 +16,15 @@ from layerscope.formats.onnx.rules import find_defects
 from layerscope.formats.onnx.saving import save_model
 from layerscope.formats.onnx.taps import TapWriter
 from layerscope.formats.onnx.truncate import Truncator
-from layerscope.formats.onnx.weights import WeightFiles, Weights
-from layerscope.formats.source import Defect, Skip, TappedProgram, ViewerCopy
+from layerscope.formats.onnx.weights import Weights
+from layerscope.formats.source import Defect, PlainProgram, Skip, TappedProgram, ViewerCopy
+from layerscope.formats.weight_files import WeightFiles
 
 
 class OnnxSource:
     """`model` is a skeleton: its large tensors lie in `files`. `path` is its file, if any."""
+
+    suffix = ".onnx"
 
     def __init__(
         self,
@@ -41,6 +46,10 @@ class OnnxSource:
     def metadata(self) -> Mapping[str, str]:
         return {entry.key: entry.value for entry in self._model.metadata_props}
 
+    @property
+    def stages(self) -> Mapping[Node, Callable[[], "OnnxSource"]]:
+        return {}
+
     @cached_property
     def defects(self) -> Sequence[Defect]:
         return find_defects(self._model, self.graph, self._details)
@@ -48,13 +57,19 @@ class OnnxSource:
     def verify_unchanged(self) -> None:
         self._weights.verify_unchanged()
 
-    def plain_program(self) -> Program:
+    def programs(self, feed: Feed) -> tuple["OnnxSource", Feed]:
+        return self, feed
+
+    def plain_program(self) -> PlainProgram:
         self._weights.verify_readable()  # The runtime must not follow a path that we refuse.
         if self._path and self._weights.external:
-            return Program(str(self._path))
+            return PlainProgram(Program(str(self._path)))
         model = self._copy()
         self._weights.relocate(model)
-        return Program(model.SerializeToString(), self._weights.folder)
+        return PlainProgram(Program(model.SerializeToString(), self._weights.folder))
+
+    def run_on_apple(self, feed: Feed, outputs: Sequence[Value] | None) -> NoReturn:
+        raise UsageError("Apple's runtime runs Core ML models, and this one is ONNX.")
 
     def tapped_program(self, skip: Skip, output: Value | None = None) -> TappedProgram:
         return TapWriter(self._model, self.graph, self._details, skip).build(output)

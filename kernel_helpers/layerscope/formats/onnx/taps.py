@@ -1,26 +1,23 @@
 """The traced program: the model with a tap on every tensor."""
 
-import re
 from functools import partial
 
 from layerscope.core.dtypes import CODES
 from layerscope.core.graph import Body, Graph, Node, Value
 from layerscope.core.program import DONE, REPLAY, TAP, TAP_DOMAIN, Program
+from layerscope.formats.labels import blame, label
 from layerscope.formats.onnx.containers import find_containers
 from layerscope.formats.onnx.details import OnnxDetails
 from layerscope.formats.onnx.proto import pb
 from layerscope.formats.onnx.reach import Reach, carried
 from layerscope.formats.onnx.writer import Writer
-from layerscope.formats.source import Blame, Skip, StandIn, TappedProgram
+from layerscope.formats.source import Skip, StandIn, TappedProgram
 
 RANDOM = {
     "Bernoulli", "BiasDropout", "BitmaskDropout", "Dropout", "Multinomial", "RandomNormal",
     "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Sampling",
 }  # fmt: skip
 PROBES: dict[StandIn, str] = {"length": "SequenceLength", "presence": "OptionalHasElement"}
-# Nodes are named by number, so that the runtime's messages point at one whatever it was called.
-LABEL = re.compile(r"<layerscope (node|tap) (\d+)>")
-UNKNOWN_OPERATOR = re.compile(r"(\S*):(\S+)\(-?\d+\) is not a registered")
 
 
 class TapWriter(Writer):
@@ -54,7 +51,7 @@ class TapWriter(Writer):
             steps,
             self._stand_ins,
             self._reach.patched,
-            partial(_blame, self.graph, steps),
+            partial(blame, self.graph, steps),
             self._reach.widened,
         )
 
@@ -65,7 +62,7 @@ class TapWriter(Writer):
         return node not in self._reach.dropped
 
     def node_name(self, node: Node) -> str:
-        return f"<layerscope node {node.index}>"
+        return label(node)
 
     def write_steps(self, target: pb.GraphProto, body: Body) -> list[Node]:
         steps = super().write_steps(target, body)
@@ -127,38 +124,14 @@ class TapWriter(Writer):
                 stand_in: StandIn = "presence" if container.kind == "optional" else "length"
                 self._stand_ins[value] = stand_in
                 probe = target.node.add(op_type=PROBES[stand_in], input=[watched])
-                probe.name, watched = (
-                    f"<layerscope tap {value.index}>probe",
-                    self.names.claim("probe"),
-                )
+                probe.name, watched = f"{label(value)}probe", self.names.claim("probe")
                 probe.output.append(watched)
             else:
                 return
-        self._add_custom(target, TAP, value, watched).name = f"<layerscope tap {value.index}>"
+        self._add_custom(target, TAP, value, watched).name = label(value)
 
     @staticmethod
     def _add_custom(target: pb.GraphProto, op: str, value: Value, source: str) -> pb.NodeProto:
         node = target.node.add(op_type=op, domain=TAP_DOMAIN, input=[source])
         node.attribute.add(name="slot", type=pb.AttributeProto.INT, i=value.index)
         return node
-
-
-def _blame(graph: Graph, steps: list[Node], message: str) -> Blame:
-    named: list[Node | Value] = []
-
-    def restore(match: re.Match[str]) -> str:
-        items: list[Node] | list[Value] = graph.nodes if match[1] == "node" else graph.values
-        if int(match[2]) >= len(items):
-            return match[0]
-        named.append(items[int(match[2])])
-        return named[-1].name
-
-    readable = LABEL.sub(restore, message)
-    if named:  # A subgraph's error names the outer node first.
-        last = named[-1]
-        return (
-            Blame(readable, nodes=(last,)) if isinstance(last, Node) else Blame(readable, tap=last)
-        )
-    if unknown := UNKNOWN_OPERATOR.search(message):
-        return Blame(readable, tuple(n for n in steps if (n.domain, n.op) == unknown.groups()))
-    return Blame(readable)

@@ -1,13 +1,9 @@
-"""The files that hold a model's large tensors."""
+"""Reading an ONNX model's stored tensors, wherever they lie."""
 
 import os
-import shutil
-import tempfile
-import weakref
 from functools import cached_property
 from math import prod
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,16 +11,7 @@ from layerscope.core.dtypes import NAMES, PACKED_BITS, Array, from_stored, store
 from layerscope.core.errors import ModelError, UsageError
 from layerscope.core.finding import Finding
 from layerscope.formats.onnx.proto import is_external, pb, stored_tensors
-
-
-class Span(NamedTuple):
-    location: str
-    offset: int
-    length: int
-
-
-class UnreadableError(Exception):
-    """An external tensor cannot be read. Its arguments are a finding's code, message and fix."""
+from layerscope.formats.weight_files import Span, UnreadableError, WeightFiles
 
 
 def span_of(tensor: pb.TensorProto) -> Span:
@@ -38,88 +25,6 @@ def span_of(tensor: pb.TensorProto) -> Span:
         )
     size = int(length) or stored_size(tensor.data_type, prod(tensor.dims))
     return Span(entries.get("location", ""), int(offset), size)
-
-
-def _signature(file: Path) -> tuple[int, ...] | None:
-    try:
-        status = file.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns
-
-
-class WeightFiles:
-    """Finds the file behind each location, and notices when one changes.
-
-    `own` holds the tensors that the skeleton left behind. The model's other locations are relative
-    to `folder`, and may not lead out of it.
-    """
-
-    def __init__(self, own: Path, folder: Path | None) -> None:
-        self.own = own
-        self._folder = folder
-        self._files = {own.name: own}
-        self._signatures = {own: _signature(own)}
-
-    @classmethod
-    def scratch(cls) -> "WeightFiles":
-        """For a model that came from memory. Call `written` after filling `own`."""
-        folder = tempfile.mkdtemp(prefix="layerscope-")
-        files = cls(Path(folder).resolve() / "weights", None)
-        weakref.finalize(files, shutil.rmtree, folder, ignore_errors=True)
-        return files
-
-    def written(self) -> None:
-        self._signatures[self.own] = _signature(self.own)
-
-    def holds(self, path: Path) -> bool:
-        return path.resolve() in self._signatures
-
-    def verify_unchanged(self) -> None:
-        for file, signature in list(self._signatures.items()):
-            if _signature(file) != signature:
-                message = f"`{file}` has changed or gone since the model was loaded."
-                raise ModelError(Finding("file-changed", message, "Load the model again."))
-
-    def locate(self, span: Span) -> Path:
-        if span.location not in self._files:
-            file = self._find(span.location)
-            self._signatures.setdefault(file, _signature(file))
-            self._files[span.location] = file
-        file = self._files[span.location]
-        signature, end = self._signatures[file], span.offset + span.length
-        if signature and signature[1] < end:
-            raise UnreadableError(
-                "external-data-short",
-                f"`{span.location}` has {signature[1]:,} bytes, but the model's weights reach to "
-                f"byte {end:,} or beyond.",
-                "Copy or download that file again.",
-            )
-        return file
-
-    def _find(self, location: str) -> Path:
-        if self._folder is None:
-            raise UnreadableError(
-                "external-data-missing",
-                f"The weights are in `{location}`, and a model from memory has no folder.",
-                "Load the model by its path.",
-            )
-        file = Path(os.path.realpath(self._folder / location.replace("\0", "")))
-        # A Hugging Face cache links the model and its data to one other folder.
-        homes = [self._folder.resolve(), self.own.parent]
-        if "\0" in location or not any(map(file.is_relative_to, homes)):
-            raise UnreadableError(
-                "external-data-outside",
-                f"The model asks for weights from `{location}`, which is outside its folder.",
-                "Keep the weights beside the model, under a relative path.",
-            )
-        if not os.path.isfile(file):
-            raise UnreadableError(
-                "external-data-missing",
-                f"The weights are in `{location}`, which is not in `{self._folder}`.",
-                "Copy that file beside the model, under that name.",
-            )
-        return file
 
 
 class Weights:
