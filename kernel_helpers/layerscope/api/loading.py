@@ -1,31 +1,63 @@
 """`ls.load`: recognise the source and open it with its format."""
 
 import os
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from layerscope.core.errors import UsageError
-from layerscope.core.files import existing_file
+from layerscope.core.files import existing_model
 from layerscope.runtime.pool import POOL
 
 if TYPE_CHECKING:
     from layerscope.api.model import Model
+    from layerscope.formats.source import Source
+
+ONNX_MESSAGE, COREML_MESSAGE = "onnx.ModelProto", "CoreML.Specification.Model"
 
 
-def load(source: Any) -> "Model":
-    """Open an ONNX model from a path, bytes or a `ModelProto`, without reading its weights."""
+def load(
+    source: Any,
+    *,
+    function: str | None = None,
+    custom: Mapping[str, Callable[..., Any]] | None = None,
+) -> "Model":
+    """Open a model from a path, bytes, a `ModelProto`, an `MLModel` or a Core ML spec.
+
+    For Core ML, `function` chooses among those of an ML Program, and `custom` gives Python
+    functions for nodes, by class name, node name or operator.
+    """
     # Before the imports below, so that the worker starts while they and the file are read.
     POOL.warm()
     from layerscope.api.model import Model
-    from layerscope.formats.onnx import opening, proto
 
-    if isinstance(source, Model):
-        return source
+    model = source if isinstance(source, Model) else Model(_open(source))
+    if function is None and not custom:
+        return model
+    return Model(model.source.reopened(function, custom or {}))
+
+
+def _open(source: Any) -> "Source":
+    from layerscope.formats.recognise import holds_coreml, is_coreml
+
+    message = getattr(getattr(source, "DESCRIPTOR", None), "full_name", None)
     if isinstance(source, str | os.PathLike):
-        return Model(opening.open_file(existing_file(source)))
-    if isinstance(source, bytes | bytearray | memoryview):
-        return Model(opening.open_bytes(bytes(source)))
-    if isinstance(source, proto.pb.ModelProto):
-        return Model(opening.open_proto(source))
-    raise UsageError(
-        f"A model is a path, bytes or an ONNX ModelProto, not a {type(source).__name__}."
-    )
+        source = existing_model(source)
+        coreml = is_coreml(source)
+    elif isinstance(source, bytes | bytearray | memoryview):
+        source = bytes(source)
+        coreml = bool(holds_coreml(source))
+    elif message in (ONNX_MESSAGE, COREML_MESSAGE) or hasattr(source, "get_spec"):
+        coreml = message != ONNX_MESSAGE
+    else:
+        raise UsageError(
+            "A model is a path, bytes, an ONNX ModelProto, an MLModel or a Core ML spec, "
+            f"not a {type(source).__name__}."
+        )
+    opening: Any = import_module(f"layerscope.formats.{'coreml' if coreml else 'onnx'}.opening")
+    if isinstance(source, Path | bytes):
+        opener = opening.open_file if isinstance(source, Path) else opening.open_bytes
+    else:
+        opener = opening.open_proto if message else opening.open_model
+    return opener(source)  # type: ignore[no-any-return]

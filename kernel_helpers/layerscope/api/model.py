@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from layerscope.analyses.failure import model_failure
+from layerscope.api.apple import is_apple, trace_on_apple
 from layerscope.api.prediction import Prediction
 from layerscope.api.progress import progress
 from layerscope.api.tables import Report, Reported, Table
 from layerscope.api.trace import Listener, Trace
 from layerscope.api.tracer import Tracer
-from layerscope.core.errors import ModelError, UsageError
+from layerscope.core.errors import ModelError, UnknownNameError, UsageError
 from layerscope.core.files import PathLike, file_to_write
 from layerscope.core.finding import Finding
 from layerscope.core.graph import Node, Value, ValueType
@@ -21,7 +22,10 @@ from layerscope.core.names import Directory, values_of
 from layerscope.core.text import count_text, names_text
 from layerscope.formats.source import PlainProgram, Programs, Skip, Source, TappedProgram
 from layerscope.inputs.feed import Inputs, prepare_inputs
+from layerscope.inputs.made_up import left_out
 from layerscope.runtime import engine
+
+State = dict[str, Any]
 
 
 class Model(Reported):
@@ -40,7 +44,36 @@ class Model(Reported):
     @property
     def inputs(self) -> list[Value]:
         """Each has a `name`, a `dtype` and a `shape`, where an open size is a name or `None`."""
-        return list(self.source.graph.main.inputs)
+        return [port for port in self.source.graph.main.inputs if not port.type.is_state]
+
+    @property
+    def states(self) -> list[Value]:
+        """What a stateful Core ML model keeps from one prediction to the next."""
+        return [port for port in self.source.graph.main.inputs if port.type.is_state]
+
+    def make_state(self) -> State:
+        """Zeros for each of the `states`, by name."""
+        return {port.name: left_out(port.type) for port in self.states}
+
+    @property
+    def functions(self) -> list[str]:
+        """Those of a multi-function Core ML model. `ls.load` takes one as `function`."""
+        return list(self.source.functions)
+
+    @property
+    def stages(self) -> list["Model"]:
+        """The models of a Core ML pipeline, in order."""
+        main = self.source.graph.main
+        return [self.stage(node.id) for node in self.source.stages if node.body is main]
+
+    def stage(self, name: str) -> "Model":
+        """One model of a Core ML pipeline, at any depth, to run alone."""
+        stages = self.source.stages
+        found = [n for n in stages if n.id == name] or [n for n in stages if n.name == name]
+        if not found:
+            known = f"only {names_text(n.id for n in stages)}" if stages else "as it is no pipeline"
+            raise UnknownNameError(f"The model has no stage `{name}`, {known}.")
+        return Model(stages[found[0]]())
 
     @property
     def outputs(self) -> list[Value]:
@@ -59,12 +92,15 @@ class Model(Reported):
     def tensor_count(self) -> int:
         return sum(value.role in ("input", "computed") for value in self.source.graph.values)
 
-    def predict(self, inputs: Any = None) -> Prediction:
+    def predict(
+        self, inputs: Any = None, *, state: State | None = None, runtime: str | None = None
+    ) -> Prediction:
         """Run as an application would, with onnxruntime's default settings.
 
-        Raises `ModelError` if the model does not run on these inputs.
+        Raises `ModelError` if the model does not run on these inputs. For Core ML, `state` is read
+        and then updated, and `runtime="apple"` uses Apple's runtime.
         """
-        prepared = self._prepare(inputs)
+        prepared = self._prepare(inputs, state)
         if inputs is not None and prepared.made_up:
             raise UsageError(
                 f"The model also takes {names_text(prepared.made_up)}. Give all its inputs, "
@@ -72,11 +108,26 @@ class Model(Reported):
             )
         if prepared.mismatches:
             raise ModelError(next(iter(prepared.mismatches.values())))
-        return Prediction(self, prepared, self._run_plainly(prepared))
+        on_apple = is_apple(runtime)
+        results = (
+            self.source.run_on_apple(prepared.feed) if on_apple else self._run_plainly(prepared)
+        )
+        new_state = {port.name: results.pop(port.name) for port in self.states}
+        if state is not None:
+            state.update(new_state)
+        return Prediction(self, prepared, results)
 
-    def trace(self, inputs: Any = None) -> Trace:
-        """Run, and record every tensor. A fault in the model is the trace's `failure`."""
-        return _with_progress(self.tracer(inputs, self.listeners))
+    def trace(
+        self, inputs: Any = None, *, state: State | None = None, runtime: str | None = None
+    ) -> Trace:
+        """Run, and record every tensor. A fault in the model is the trace's `failure`.
+
+        Unlike `predict`, it leaves `state` as it is.
+        """
+        prepared = self._prepare(inputs, state)
+        if is_apple(runtime):
+            return trace_on_apple(Trace(self, prepared), self.listeners)
+        return _with_progress(self.tracer(prepared, self.listeners))
 
     def tracer(self, inputs: Any, listeners: Iterable[Listener]) -> Tracer:
         """A trace with its inputs prepared, to be run later or on another thread."""
@@ -121,16 +172,16 @@ class Model(Reported):
 
     def save(self, path: PathLike) -> Path:
         """Write the model and its weights, all or nothing. Returns the path."""
-        file = file_to_write(path)
+        file = file_to_write(path, may_be_package=self.source.suffix != ".onnx")
         self.source.save(file)
         return file
 
-    def _prepare(self, inputs: Any) -> Inputs:
+    def _prepare(self, inputs: Any, state: State | None = None) -> Inputs:
         source = self.source
         source.verify_unchanged()
         if isinstance(inputs, Inputs):
             return inputs
-        return prepare_inputs(source.graph, inputs, source.metadata, source.folder)
+        return prepare_inputs(source.graph, inputs, source.metadata, source.folder, state or {})
 
     def _run_plainly(self, inputs: Inputs) -> dict[str, Any]:
         programs, feed = self.source.programs(inputs.feed)
@@ -172,7 +223,8 @@ class Model(Reported):
         return replace(finding, fix=fix)
 
     def report(self) -> Report:
-        ports = [*(("input", p) for p in self.inputs), *(("output", p) for p in self.outputs)]
+        groups = {"input": self.inputs, "state": self.states, "output": self.outputs}
+        ports = [(role, port) for role, members in groups.items() for port in members]
         table = Table(["", "name", "type"], ports, lambda p: [p[0], p[1].name, str(p[1].type)])
         return Report(f"{self.name}: {count_text(len(self.source.graph.nodes), 'node')}", table)
 

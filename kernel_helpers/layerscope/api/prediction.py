@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from zipfile import ZipFile
 
 import numpy as np
+from PIL import Image
 
 from layerscope.api.tables import Report, Reported
 from layerscope.api.tensor import HeldTensor, Tensor, tensor_table
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Prediction(Reported, Mapping[str, Any]):
-    """A mapping from output name to value, as onnxruntime gives it."""
+    """A mapping from output name to value, as onnxruntime or coremltools gives it."""
 
     def __init__(self, model: "Model", inputs: Inputs, outputs: dict[str, Any]) -> None:
         self.model = model
@@ -51,12 +52,23 @@ class Prediction(Reported, Mapping[str, Any]):
     def tensors(self) -> list[Tensor]:
         """The outputs with their statistics."""
         ports = self.model.outputs
-        return [HeldTensor(port, partial(self.__getitem__, port.name)) for port in ports]
+        return [HeldTensor(port, partial(self._held, port.name)) for port in ports]
+
+    def _held(self, name: str) -> Any:
+        """Labels, numbers and pictures as arrays."""
+        value = self[name]
+        is_plain = isinstance(value, str | int | float | Image.Image)
+        if not is_plain and not (
+            isinstance(value, list) and value and isinstance(value[0], str | int)
+        ):
+            return value
+        array = np.asarray(value)
+        return array.astype(object) if array.dtype.kind == "U" else array
 
     def save(self, path: PathLike) -> Path:
         """Write the outputs to an `.npz` file, all or nothing. Returns the path."""
         arrays = {}
-        for name, value in self.items():
+        for name, value in ((name, self._held(name)) for name in self):
             if not isinstance(value, np.ndarray):
                 raise UsageError(f"`{name}` is a {value_text(value)}, which `.npz` cannot hold.")
             arrays[name] = value.astype(str) if value.dtype == object else value

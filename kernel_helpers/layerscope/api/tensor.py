@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from heapq import nlargest
 from math import isfinite, prod
 from typing import Any, cast
 
@@ -17,6 +18,7 @@ from layerscope.inputs.arrays import value_text
 from layerscope.runtime.statistics import measure
 
 SHOWN_VALUES = 8
+SHOWN_ENTRIES = 3
 SHOWN_CHARACTERS = 40
 
 
@@ -177,6 +179,16 @@ class HeldTensor(Tensor):
     @cached_property
     def statistics(self) -> Statistics | None:
         return measure(self._content()) if self.kind == "tensor" else None
+
+    @property
+    def preview(self) -> str:
+        """A map of numbers, such as a classifier's, shows its highest."""
+        held = self._content() if self.kind == "map" else {}
+        if not held or isinstance(next(iter(held.values())), str):
+            return super().preview
+        best = nlargest(SHOWN_ENTRIES, held, key=held.get)
+        shown = [f"{_element_text(key)}: {number_text(held[key])}" for key in best]
+        return ", ".join(shown + ["…"] * (len(held) > SHOWN_ENTRIES))
 
     @property
     def summary(self) -> str:

@@ -66,6 +66,10 @@ class Trace(Reported, Mapping[str, Tensor]):
             self._tensors[value] = news[value] = tensor
         return list(news.values())
 
+    def hold(self, values: Mapping[Value, Any]) -> None:
+        """Take in whole values."""
+        self._tensors |= {value: HeldTensor(value, partial(values.get, value)) for value in values}
+
     @property
     def tensors(self) -> list[Tensor]:
         return list(self._tensors.values())

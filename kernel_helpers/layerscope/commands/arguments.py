@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from layerscope.api.loading import load
 from layerscope.core.errors import UsageError
+from layerscope.core.files import is_package
 
 if TYPE_CHECKING:
     from layerscope.api.model import Model
@@ -37,7 +38,7 @@ class Call:
         """A file of that name comes first, unless the word is written `$name` or `{name}`."""
         if explicit := VARIABLE.fullmatch(word):
             return self.variables.get(explicit[1] or explicit[2], word)
-        if word in self.variables and not os.path.isfile(word):
+        if word in self.variables and not (os.path.isfile(word) or is_package(word)):
             return self.variables[word]
         return self.path(word)
 
@@ -55,7 +56,9 @@ class Call:
         return word if model.directory.candidates(word) else self.path(word)
 
     def model(self) -> "Model":
-        return load(self.resolve(self.options.model))
+        options = vars(self.options)
+        model = load(self.resolve(options["model"]), function=options.get("function"))
+        return model.stage(options["stage"]) if options.get("stage") else model
 
     def inputs(self, model: "Model") -> Any:
         from layerscope.inputs.feed import assign
@@ -75,7 +78,7 @@ class Call:
                     ports[name].dtype != object or given[:1] == "["
                 )
                 named[name] = _literal(given) if is_literal else given
-        free = [port.name for port in graph.main.inputs if port.name not in named]
+        free = [port.name for port in model.inputs if port.name not in named]
         if len(unnamed) == 1 and (free or not named):
             assigned = assign(graph, unnamed[0], already_given=named)
             named = {port.name: item for port, item in assigned.items()} | named
@@ -125,7 +128,9 @@ def split_words(line: str) -> list[str]:
 def model_parser(program: str, description: str, epilog: str | None = None) -> Parser:
     style = argparse.RawDescriptionHelpFormatter
     parser = Parser(program, description=description, epilog=epilog, formatter_class=style)
-    parser.add_argument("model", metavar="MODEL", help="an ONNX file")
+    parser.add_argument("model", metavar="MODEL", help="an ONNX or Core ML model")
+    parser.add_argument("--function", help="of a Core ML model that has several")
+    parser.add_argument("--stage", help="use only this model of a Core ML pipeline")
     return parser
 
 

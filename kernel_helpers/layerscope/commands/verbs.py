@@ -44,8 +44,13 @@ class Verb:
         return parser
 
 
-def _shapes_arguments(parser: Parser) -> None:
+def _run_arguments(parser: Parser) -> None:
     add_inputs(parser)
+    parser.add_argument("--runtime", choices=["apple"], help="run Core ML on Apple's own, on macOS")
+
+
+def _shapes_arguments(parser: Parser) -> None:
+    _run_arguments(parser)
     parser.add_argument(
         "-t",
         "--tensor",
@@ -63,7 +68,7 @@ def _shapes(call: Call) -> Outcome:
     names = [call.name(word, model) for word in options.tensor or ()]
     for name in names:
         model.directory.find(name)  # A typo should not cost a run.
-    trace = model.trace(call.inputs(model))
+    trace = model.trace(call.inputs(model), runtime=options.runtime)
     tensors = trace.tensors
     if names:
         tensors = [trace[name] for name in names if name in trace or not trace.failure]
@@ -87,13 +92,13 @@ def _shapes(call: Call) -> Outcome:
 
 
 def _predict_arguments(parser: Parser) -> None:
-    add_inputs(parser)
+    _run_arguments(parser)
     parser.add_argument("-o", "--output", metavar="FILE.npz", help="also save the outputs")
 
 
 def _predict(call: Call) -> Outcome:
     model = call.model()
-    prediction = model.predict(call.inputs(model))
+    prediction = model.predict(call.inputs(model), runtime=call.options.runtime)
     if call.options.output:
         prediction.save(call.path(call.options.output))
     return Outcome(
@@ -110,7 +115,7 @@ def _predict(call: Call) -> Outcome:
 def _truncate_arguments(parser: Parser) -> None:
     parser.add_argument("at", metavar="NAME", nargs="+", help="a tensor or node to end at")
     parser.add_argument(
-        "-o", "--output", metavar="FILE", help="where to save it (MODEL.truncated.onnx, if free)"
+        "-o", "--output", metavar="FILE", help="where to save it (MODEL.truncated.*, if free)"
     )
 
     parser.add_argument(
@@ -126,7 +131,7 @@ def _truncate(call: Call) -> Outcome:
     if call.options.output:
         path = call.path(call.options.output)
     else:
-        path = re.sub(r"[^\w.-]", "_", Path(model.name).stem) + ".truncated.onnx"
+        path = re.sub(r"[^\w.-]", "_", Path(model.name).stem) + f".truncated{head.source.suffix}"
         if Path(path).exists():
             raise UsageError(f"`{path}` exists. Name the file to write with `-o`.")
     saved = head.save(path)

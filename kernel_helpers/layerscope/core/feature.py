@@ -29,6 +29,7 @@ class Feature:
                 shape = shape[:3]
             shape = shape[-rank:] if len(shape) <= rank + 2 else shape
         shapes = self.choices or ([] if self.usual is None else [self.usual])
+        allowed: Sequence[Sequence[tuple[int, int | None]]]
         allowed = [self.ranges] if self.ranges else [[(n, n) for n in s] for s in shapes]
         return not allowed or any(_within(shape, ranges) for ranges in allowed)
 

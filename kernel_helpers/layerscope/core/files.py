@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,8 +25,22 @@ def existing_file(path: PathLike) -> Path:
     return file.absolute()
 
 
-def file_to_write(path: PathLike) -> Path:
+def existing_model(path: PathLike) -> Path:
+    """A file, or a folder that is a Core ML model."""
+    folder = Path(os.path.expanduser(path))
+    return Path(os.path.abspath(folder)) if is_package(folder) else existing_file(path)
+
+
+def is_package(path: PathLike) -> bool:
+    named = Path(path).suffix.lower() in (".mlpackage", ".mlmodelc")
+    marked = any(os.path.isfile(Path(path, mark)) for mark in ("Manifest.json", "coremldata.bin"))
+    return os.path.isdir(path) and (named or marked)
+
+
+def file_to_write(path: PathLike, may_be_package: bool = False) -> Path:
     expanded = os.path.expanduser(path)
+    if may_be_package and Path(expanded).suffix.lower() == ".mlpackage":
+        return Path(expanded)
     if os.path.isdir(expanded) or not os.path.basename(expanded):
         raise UsageError(f"`{path}` is a folder. Give the name of a file to write.")
     return Path(expanded)
@@ -44,3 +59,22 @@ def written_atomically(path: Path) -> Iterator[BinaryIO]:
     finally:
         if os.path.lexists(draft):
             draft.unlink()
+
+
+@contextmanager
+def folder_written_atomically(path: Path) -> Iterator[Path]:
+    """A folder that takes the place of `path` only once it is whole."""
+    draft, old = (path.with_name(f".{secrets.token_hex(6)}.{end}") for end in ("partial", "old"))
+    try:
+        draft.mkdir()
+        yield draft
+        if os.path.lexists(path):
+            path.rename(old)  # A folder cannot be renamed over another.
+        draft.rename(path)
+    except OSError as error:
+        raise UsageError(f"Cannot write `{path}`: {error.strerror}.") from error
+    finally:
+        if os.path.lexists(old) and not os.path.lexists(path):
+            old.rename(path)
+        for leftover in (draft, old):
+            shutil.rmtree(leftover, ignore_errors=True)

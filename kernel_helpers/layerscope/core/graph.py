@@ -38,6 +38,10 @@ class ValueType:
         """If it is declared as an image."""
         return self.feature.colours if self.feature else None
 
+    @property
+    def is_state(self) -> bool:
+        return self.feature is not None and self.feature.is_state
+
     def __str__(self) -> str:
         if self.kind == "tensor":
             what = f"{self.colours} image" if self.colours else dtype_text(self.dtype)

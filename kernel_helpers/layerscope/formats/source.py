@@ -111,6 +111,10 @@ class Source(Protocol):
         """Of the file that it would be saved to."""
 
     @property
+    def functions(self) -> Sequence[str]:
+        """Those to choose from, if the file names any."""
+
+    @property
     def stages(self) -> Mapping[Node, Callable[[], "Source"]]:
         """The models of a pipeline, at any depth, each opened on request."""
 
@@ -126,8 +130,14 @@ class Source(Protocol):
     def programs(self, feed: Feed) -> tuple[Programs, Feed]:
         """What runs on these inputs, and the inputs as it takes them."""
 
-    def run_on_apple(self, feed: Feed, outputs: Sequence[Value] | None) -> dict[str, Any]:
-        """By Apple's runtime: the model's results; or those of `outputs` that it can give, by id."""
+    def run_on_apple(self, feed: Feed) -> dict[str, Any]:
+        """The outputs and new states, by Apple's runtime."""
+
+    def watch_on_apple(self, feed: Feed) -> dict[Value, Any]:
+        """Every tensor that Apple's runtime can be made to put out."""
+
+    def reopened(self, function: str | None, custom: Mapping[str, Callable[..., Any]]) -> "Source":
+        """With another of its `functions`, or with Python functions in the place of some nodes."""
 
     def constant(self, value: Value) -> Array: ...
 

@@ -61,7 +61,8 @@ class WeightFiles:
         self._signatures[self.own] = _signature(self.own)
 
     def holds(self, path: Path) -> bool:
-        return path.resolve() in self._signatures
+        """Whether writing there would destroy one of the files."""
+        return any(file.is_relative_to(path.resolve()) for file in self._signatures)
 
     def verify_unchanged(self) -> None:
         for file, signature in list(self._signatures.items()):

@@ -1,5 +1,6 @@
 """Arrays from files and other libraries, and whether they fit an input."""
 
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -38,13 +39,22 @@ def own_copy(given: Any, declared: ValueType, name: str) -> Any:
         if declared.kind != "map":
             raise UsageError(f"Input `{name}` takes {declared}, not a dict.")
         number = element.dtype.type if element.dtype and element.dtype.kind != "O" else str
-        return {key: number(member) for key, member in given.items()}
+        keys = str if declared.dtype == object else Integral
+        try:
+            if all(isinstance(key, keys) for key in given):
+                return {key: number(member) for key, member in given.items()}
+        except (TypeError, ValueError):
+            pass
+        raise UsageError(f"Input `{name}` takes {declared}, and this dict holds other types.")
     if hasattr(given, "detach"):
         given = _from_torch(given)
     if hasattr(given, "__array__"):
         array = np.asarray(given)
     else:
         array = _from_python(given, declared.dtype, name)
+    if declared.feature and array.dtype.kind in "biuf":  # Core ML converts any numbers.
+        array = _converted(array, declared.dtype)
+        array = array.reshape(()) if declared.shape == () and array.size == 1 else array
     if array.dtype.kind in "US":
         if declared.dtype is not None and declared.dtype.kind != "O":
             raise UsageError(
@@ -79,6 +89,11 @@ def _from_python(given: Any, wanted: DType | None, name: str) -> Array:
         array = np.asarray(given)
     except ValueError:
         raise UsageError(f"The lists given for input `{name}` have unequal lengths.") from None
+    return _converted(array, wanted)
+
+
+def _converted(array: Array, wanted: DType | None) -> Array:
+    """Unless that would change an integer input's values."""
     if wanted is None or wanted.kind == "O" or array.dtype.kind not in "biuf":
         return array
     with np.errstate(all="ignore"):
@@ -123,6 +138,8 @@ def _problem(declared: ValueType, value: Any) -> tuple[str, str] | None:
 
 def _array_problem(declared: ValueType, array: Array) -> tuple[str, str] | None:
     def fits(shape: tuple[int, ...]) -> bool:
+        if declared.feature:
+            return declared.feature.admits(shape)
         return declared.shape is None or (
             len(shape) == len(declared.shape)
             and all(
@@ -136,7 +153,8 @@ def _array_problem(declared: ValueType, array: Array) -> tuple[str, str] | None:
             return None
         target = "str" if declared.dtype == object else f'"{declared.dtype.name}"'
         return "input-dtype", f"Convert it with `.astype({target})`."
-    if array.dtype == np.uint8 and array.ndim == 3 and shape[2] == 3 and not fits((1, *shape)):
+    is_photo = (array.dtype == np.uint8 or declared.feature) and shape[2:] == (3,)
+    if is_photo and not fits((1, *shape)):
         return "input-layout", "If this is a photo, pass `ls.image(array)` to have it prepared."
     if fits((1, *shape)):
         return "input-rank", "Add the batch axis with `array[None]`."

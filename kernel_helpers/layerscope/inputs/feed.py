@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from numbers import Number
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from layerscope.core.files import existing_file
 from layerscope.core.finding import Finding
 from layerscope.core.graph import Graph, Value
 from layerscope.core.program import Feed
-from layerscope.core.text import names_text
+from layerscope.core.text import names_text, number_text
 from layerscope.inputs.arrays import (
     ARRAY_SUFFIXES,
     find_mismatch,
@@ -27,7 +28,7 @@ from layerscope.inputs.arrays import (
 from layerscope.inputs.hints import Hints, read_hints
 from layerscope.inputs.image import ImageInput
 from layerscope.inputs.layout import picture_layout
-from layerscope.inputs.made_up import make_up
+from layerscope.inputs.made_up import left_out, make_up
 from layerscope.inputs.pixels import prepare_picture
 from layerscope.inputs.prepared import PreparedInput, Step
 
@@ -54,11 +55,19 @@ class Inputs:
 
 
 def prepare_inputs(
-    graph: Graph, given: Any, metadata: Mapping[str, str], folder: Path | None
+    graph: Graph,
+    given: Any,
+    metadata: Mapping[str, str],
+    folder: Path | None,
+    state: Mapping[str, Any],
 ) -> Inputs:
     """What is not given is made up."""
     hints = cache(lambda: list(read_hints(metadata, folder)))
-    prepared = {port: _prepare(port, item, hints) for port, item in assign(graph, given).items()}
+    states = {port.name: port for port in graph.main.inputs if port.type.is_state}
+    if unknown := [name for name in state if name not in states]:
+        raise UsageError(f"The model has no state {names_text(unknown)}.")
+    items = assign(graph, given) | {states[name]: item for name, item in state.items()}
+    prepared = {port: _prepare(port, item, hints) for port, item in items.items()}
     mismatches = {
         port: finding
         for port, item in prepared.items()
@@ -76,6 +85,9 @@ def prepare_inputs(
             continue
         if given is not None and port.type.kind == "optional":
             prepared[port] = PreparedInput(port.name, None, "given", (Step("left out"),))
+        elif (value := left_out(port.type)) is not None:
+            step = Step(f"left out, so {number_text(value.flat[0].item())}")
+            prepared[port] = PreparedInput(port.name, value, "given", (step,))
         else:
             value = make_up(port, sizes)
             step = Step(f"made-up {value_text(value)}")
@@ -94,12 +106,17 @@ def assign(graph: Graph, given: Any, already_given: Container[str] = ()) -> dict
         unnamed = isinstance(arrays, dict) and list(arrays) == ["arr_0"]
         given = arrays["arr_0"] if unnamed else arrays
     by_name = {port.name: port for port in (*ports, *graph.defaults)}
+    # A word count may well have a key that is the input's name, but then not a dict under it.
     lone_map = len(ports) == 1 and ports[0].type.kind == "map"
-    if not isinstance(given, Mapping) or (lone_map and ports[0].name not in given):
+    if not isinstance(given, Mapping) or (lone_map and not _names_a_map(given, ports[0].name)):
         return {_only_taker([p for p in ports if p.name not in already_given], given): given}
     if unknown := [name for name in given if name not in by_name]:
         raise UsageError(f"The model has no input {names_text(unknown)}. {_it_takes(ports)}")
     return {by_name[name]: item for name, item in given.items()}
+
+
+def _names_a_map(given: Mapping[Any, Any], name: str) -> bool:
+    return name in given and not isinstance(given[name], Number)
 
 
 def _it_takes(ports: Sequence[Value]) -> str:
@@ -108,6 +125,7 @@ def _it_takes(ports: Sequence[Value]) -> str:
 
 
 def _only_taker(ports: Sequence[Value], given: Any) -> Value:
+    ports = [port for port in ports if left_out(port.type) is None] or ports
     takers = list(ports)
     if len(ports) > 1 and is_picture(given):
         takers = [port for port in ports if _is_for_pictures(port)]
@@ -140,6 +158,8 @@ def _prepare(port: Value, item: Any, hints: Callable[[], Sequence[Hints]]) -> Pr
     label = ""
     if _is_array_file(item):
         label, item = f"{Path(item).name} ", _array_for(port, existing_file(item))
+    elif port.type.colours == "float16 grey" and getattr(item, "mode", None) == "F":
+        item = np.asarray(item)[None, None]
     elif is_picture(item) and not (isinstance(item, str) and port.dtype == object):
         wish = item if isinstance(item, ImageInput) else ImageInput(item)
         return prepare_picture(port, wish, hints)

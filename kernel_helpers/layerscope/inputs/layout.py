@@ -34,6 +34,8 @@ def picture_layout(port: Value, wanted: Layout | None = None) -> PictureLayout |
     """`None` if the input cannot take a picture."""
     if port.type.kind != "tensor" or dtype_text(port.dtype) in ("string", "bool"):
         return None
+    if colours := port.type.colours:
+        return _layout(port.shape or (None,) * 4, -3, 1 if "grey" in colours else 3)
     shape = (None,) * 4 if port.shape is None else port.shape
     axes = {"nchw": [-3], "nhwc": [-1], None: [-3, -1]}[wanted] if len(shape) >= 3 else []
     possible = [axis for axis in axes if all(_fits(s, wanted) for s in _sides(shape, axis))]

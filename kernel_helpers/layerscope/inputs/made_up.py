@@ -40,9 +40,21 @@ def make_up(port: Value, sizes: Mapping[str, int]) -> Any:
                 f"Input `{port.name}` takes {declared}, and layerscope makes up at most "
                 f"{MAX_ELEMENTS:,} values. Give it an array."
             )
+        if declared.colours:
+            return random.integers(0, 256, shape).astype(np.float32)
         return _values(port, declared.dtype or np.dtype(np.float32), shape, random)
 
     return value_of(port.type)
+
+
+def left_out(declared: ValueType) -> Array | None:
+    """What Core ML takes for an optional input or a state that is not given."""
+    feature = declared.feature
+    if feature is None or feature.default is None:
+        return None
+    return np.full(
+        (1,) if feature.usual is None else feature.usual, feature.default, declared.dtype
+    )
 
 
 def _floats(declared: ValueType) -> bool:
@@ -50,6 +62,8 @@ def _floats(declared: ValueType) -> bool:
 
 
 def _shape(port: Value, declared: ValueType, sizes: Mapping[str, int]) -> tuple[int, ...]:
+    if declared.feature and declared.feature.usual is not None:
+        return declared.feature.usual
     if declared.shape is None:
         return (1,)
     rank = len(declared.shape)

@@ -7,8 +7,9 @@ import numpy as np
 
 from layerscope.core.dtypes import Array, DType, dtype_text, is_float
 from layerscope.core.errors import UsageError
+from layerscope.core.feature import Colours
 from layerscope.core.graph import Value
-from layerscope.core.text import Dimension, shape_text
+from layerscope.core.text import Dimension, list_text, shape_text
 from layerscope.inputs.hints import Hints, Normalisation
 from layerscope.inputs.image import ImageInput, Order, PerChannel
 from layerscope.inputs.layout import PictureLayout, picture_layout
@@ -36,8 +37,11 @@ def prepare_picture(port: Value, wish: ImageInput, hints: AskModel) -> PreparedI
     dtype = port.dtype or np.dtype(np.float32)
     placement, size_step = _place(picture.pixels.size, port, layout, wish, hints)
     fitted = draw(picture.converted(MODES[layout.channels]), placement, wish.pad)
-    order, order_step = _order(wish, hints, layout.channels)
-    normalisation, range_step = _normalisation(wish, hints, dtype, order)
+    if colours := port.type.colours:
+        order, normalisation, order_step, range_step = _as_image(colours, wish)
+    else:
+        order, order_step = _order(wish, hints, layout.channels)
+        normalisation, range_step = _normalisation(wish, hints, dtype, order)
 
     pixels = np.asarray(fitted).reshape(fitted.height, fitted.width, layout.channels)
     if order == "bgr" and layout.channels > 1:
@@ -56,10 +60,18 @@ def prepare_picture(port: Value, wish: ImageInput, hints: AskModel) -> PreparedI
         replace(order_step, topic="order"),
         replace(range_step, topic="range"),
         copies > 1 and Step(f"repeated {copies} times"),
-        Step(f"{layout.name} {dtype_text(dtype)}", layout.assumed),
+        not colours and Step(f"{layout.name} {dtype_text(dtype)}", layout.assumed),
     ]
     told = tuple(step for step in steps if step)
     return PreparedInput(port.name, array, "picture", told, fitted, placement)
+
+
+def _as_image(colours: Colours, wish: ImageInput) -> tuple[Order, Normalisation, Step, Step]:
+    """A Core ML image input says its channel order, and the model does its own scaling."""
+    wished = [name for name in ("order", "scale", "mean", "std") if getattr(wish, name)]
+    unused = f" in place of the {list_text(wished)} given" if wished else ""
+    scaling = Step(f"0–255 for the model's own preprocessing{unused}")
+    return "bgr" if colours == "BGR" else "rgb", Normalisation(1), Step(colours), scaling
 
 
 def _place(
@@ -75,6 +87,11 @@ def _place(
         )
     if isinstance(layout.width, int) and isinstance(layout.height, int):
         size = (layout.width, layout.height)
+    elif (feature := port.type.feature) and feature.usual and not size:
+        usual = list(feature.usual)
+        at = -3 if layout.channel_axis == -1 else -2
+        own = [*usual[:at], *reversed(original), *usual[len(usual) + at + 2 :]]
+        size = original if feature.colours and feature.admits(own) else (usual[at + 1], usual[at])
     elif hint:
         size, how = hint.size, Step("", source=hint.source)
     if not size:

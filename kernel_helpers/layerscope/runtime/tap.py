@@ -75,7 +75,7 @@ class TapRuntime:
             wanted = (c_char_p * len(outputs))(*map(str.encode, outputs))
             results = (c_void_p * len(outputs))()
             api.Run(session, None, names, inputs, len(given), wanted, len(outputs), results)
-            owned = [cleanup.enter_context(api.owned("Value", result)) for result in results]
+            owned = [cleanup.enter_context(api.owned("Value", result or 0)) for result in results]
             return dict(zip(outputs, map(self.values.read, owned), strict=True))
 
     def _call(self, slot: int, context: int) -> None:

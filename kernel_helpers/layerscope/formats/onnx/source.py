@@ -25,6 +25,7 @@ class OnnxSource:
     """`model` is a skeleton: its large tensors lie in `files`. `path` is its file, if any."""
 
     suffix = ".onnx"
+    functions = ()
 
     def __init__(
         self,
@@ -68,8 +69,13 @@ class OnnxSource:
         self._weights.relocate(model)
         return PlainProgram(Program(model.SerializeToString(), self._weights.folder))
 
-    def run_on_apple(self, feed: Feed, outputs: Sequence[Value] | None) -> NoReturn:
+    def run_on_apple(self, feed: Feed) -> NoReturn:
         raise UsageError("Apple's runtime runs Core ML models, and this one is ONNX.")
+
+    watch_on_apple = run_on_apple
+
+    def reopened(self, function: str | None, custom: object) -> NoReturn:
+        raise UsageError("`function` and `custom` are for Core ML models, and this one is ONNX.")
 
     def tapped_program(self, skip: Skip, output: Value | None = None) -> TappedProgram:
         return TapWriter(self._model, self.graph, self._details, skip).build(output)

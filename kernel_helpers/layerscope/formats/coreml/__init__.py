@@ -1,0 +1,1 @@
+"""Core ML models: read as they are, and run by lowering them to ONNX programs."""
