@@ -33,7 +33,6 @@ SCATTER_MODES: dict[str, tuple[str, Callable[[Var], Var]]] = {
     "max": ("max", identity),
     "min": ("min", identity),
 }
-# The words in which Core ML reports what `validate_indices` finds.
 OUT_OF_BOUNDS = "an index is negative or out of bounds"
 
 

@@ -9,6 +9,7 @@ from layerscope.formats.coreml.lowering.registry import layer, operator
 from layerscope.formats.coreml.lowering.tensors import (
     axis_of,
     full,
+    per_image,
     product,
     reduce,
     require,
@@ -110,6 +111,8 @@ def mvn(x: Var, across_channels: bool, normalize_variance: bool, epsilon: float)
 def local_response_norm(
     x: Var, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1
 ) -> Var:
+    if x.rank == 3:  # Apple's tests show it taken as C×H×W, whatever the documentation says.
+        return per_image(lambda image: local_response_norm(image, size, alpha, beta, k), x)
     # ONNX's own operator takes no even size.
     squares = reshape(x * x, [x.sizes[0], 1, x.sizes[1], product(x.sizes[2:])])
     window = {"kernel_shape": [size, 1], "pads": [size // 2, 0, (size - 1) // 2, 0]}

@@ -9,7 +9,7 @@ import numpy as np
 from layerscope.formats.coreml.lowering.builder import FLOAT, Var, each
 from layerscope.formats.coreml.lowering.registry import operator
 from layerscope.formats.coreml.lowering.tensors import full
-from layerscope.formats.coreml.operators.activations import scaled_tanh, sigmoid_hard
+from layerscope.formats.coreml.operators.activations import sigmoid_hard
 from layerscope.formats.coreml.operators.cells import (
     Activation,
     Gate,
@@ -30,7 +30,7 @@ NAMED: dict[str, Activation] = {
     "tanh": partial(each, "Tanh"),
     "hard_sigmoid": lambda x: sigmoid_hard(x, 0.2, 0.5),
     "sigmoid_hard": lambda x: sigmoid_hard(x, 0.2, 0.5),
-    "scaled_tanh": lambda x: scaled_tanh(x, 1.7159, 2 / 3),
+    "scaled_tanh": partial(each, "Tanh"),  # Apple's tests show no scaling.
 }
 
 

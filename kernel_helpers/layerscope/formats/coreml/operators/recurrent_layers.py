@@ -26,9 +26,11 @@ from layerscope.formats.coreml.operators.cells import (
     plain_cell,
     unroll,
 )
+from layerscope.formats.coreml.operators.recurrent import NAMED
 from layerscope.formats.coreml.settings import Settings
 
 LAYER_CLIP = 50.0  # A layer holds the input of each gate within this.
+USUAL = {"linear": "linear", "scaledTanh": "scaled_tanh", "sigmoidHard": "hard_sigmoid"}
 
 
 def _vectors(inputs: Sequence[Var], count: int, settings: Settings) -> tuple[Var, list[Var]]:
@@ -36,7 +38,7 @@ def _vectors(inputs: Sequence[Var], count: int, settings: Settings) -> tuple[Var
     for x in inputs:
         require(x.rank == 5 and x.shape[3:] == (1, 1), "it takes vectors, as S×B×C×1×1")
     x, *given = inputs
-    state = [reshape(part, part.sizes[1:3]) for part in given]
+    state = [reshape(part, [-1, settings.outputVectorSize]) for part in given]
     state += [full([1, settings.outputVectorSize], 0, FLOAT)] * count
     return reshape(x, x.sizes[:3]), state[:count]
 
@@ -50,8 +52,16 @@ def _layer_gates(weights: Settings, names: Sequence[str]) -> list[Gate]:
     return [Gate(*(part(name + end) for end in ends)) for name in names]
 
 
+def _activation(settings: Settings) -> Activation:
+    """coremltools leaves their parameters at 0, which here stands for the usual ones."""
+    kind, parameters = settings.choice("NonlinearityType")
+    if kind in USUAL and not parameters.alpha:
+        return NAMED[USUAL[kind]]
+    return partial(activation, settings=settings)
+
+
 def _clipped(settings: Settings) -> Activation:
-    return lambda x: activation(clamp(x, -LAYER_CLIP, LAYER_CLIP), settings)
+    return lambda x: _activation(settings)(clamp(x, -LAYER_CLIP, LAYER_CLIP))
 
 
 def _layer_results(outputs: Var, state: list[Var], whole: bool) -> list[Var]:
@@ -96,7 +106,7 @@ def _lstm_layer(
         bias = gates[1].bias
         gates[1] = gates[1]._replace(bias=constant([1], FLOAT) if bias is None else bias + 1)
     gating, activate, squash = activations
-    functions = [_clipped(gating), _clipped(activate), partial(activation, settings=squash)]
+    functions = [_clipped(gating), _clipped(activate), _activation(squash)]
     cell = lstm_cell(
         gates, functions, options.cellClipThreshold or LAYER_CLIP, options.coupledInputAndForgetGate
     )

@@ -56,7 +56,7 @@ def resample(
         sides = cast(vector([x.sizes[3], x.sizes[2]]), FLOAT)
         places = share * (sides - 1) if align_corners else share * sides - 0.5
     if sampling_mode == "nearest":
-        places = each("Round", places)
+        places = each("Sign", places) * each("Floor", each("Abs", places) + 0.5)
     return _sampled(x, pick(places, 0, -1), pick(places, 1, -1), padding_mode, padding_value)
 
 

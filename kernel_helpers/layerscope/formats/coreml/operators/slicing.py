@@ -53,10 +53,7 @@ def _sliced(
     unset = [False] * x.rank
     bounds = [sizes_in(sizes) for sizes in (begin, end, [1] * x.rank if stride is None else stride)]
     masks = [mask or unset for mask in (begin_mask, end_mask, squeeze_mask)]
-    require(
-        {len(numbers) for numbers in (*bounds, *masks)} == {x.rank},
-        "it must give bounds for each axis",
-    )
+    require(min(map(len, (*bounds, *masks))) >= x.rank, "it must give bounds for each axis")
     for axis in reversed(range(x.rank)):
         start, stop, step = (numbers[axis] for numbers in bounds)
         from_start, to_end, squeezes = (mask[axis] for mask in masks)
@@ -188,7 +185,7 @@ def split(
 ) -> list[Var]:
     size = x.sizes[axis_of(axis, x.rank)]
     lengths = [] if split_sizes is None else sizes_in(split_sizes)
-    lengths = lengths or [size // output_count] * output_count
+    lengths = lengths or [(size + at) // output_count for at in reversed(range(output_count))]
     require(same(sum(lengths), size), f"its {len(lengths)} parts do not add up to axis {axis}")
     starts = accumulate(lengths, initial=0)
     return [_run_of(x, axis, start, length) for length, start in zip(lengths, starts, strict=False)]
@@ -196,6 +193,7 @@ def split(
 
 @layer("split", rank=3)
 def split_channels(x: Var, output_count: int) -> list[Var]:
+    require(same(x.sizes[-3] % output_count, 0), f"its channels do not divide by {output_count}")
     return split(x, -3, output_count)
 
 

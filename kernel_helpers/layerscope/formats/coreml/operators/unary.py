@@ -94,11 +94,13 @@ def unary(x: Var, kind: str, alpha: float, epsilon: float, shift: float, scale: 
             return rsqrt(x, epsilon or EPSILON)
         case "INVERSE":
             return inverse(x, epsilon or EPSILON)
+        case "LOG":
+            return log(x, epsilon or EPSILON)
         case "POWER":
             return x**alpha
         case "THRESHOLD":
             return threshold(x, alpha)
-    return each({"SQRT": "Sqrt", "EXP": "Exp", "LOG": "Log", "ABS": "Abs"}[kind], x)
+    return each({"SQRT": "Sqrt", "EXP": "Exp", "ABS": "Abs"}[kind], x)
 
 
 @operator("quantize")
