@@ -22,7 +22,17 @@ export interface Structure {
     outputs: number[];
   }[];
   nodes: (Named & { op: string; scope: string[]; reads: number[]; writes: number[] })[];
-  values: (Named & { role: Role; declared?: string })[];
+  values: (Named & ValueFacts)[];
+}
+
+export interface ValueFacts {
+  role: Role;
+  /** The type of an input or output. */
+  declared?: string;
+  /** Sent only for a model that lacks its weights, and so gets few live shapes. */
+  declaredShape?: string;
+  /** What Netron calls it in its main graph, if that is not its name or not its graph. */
+  drawnAs?: string;
 }
 
 export interface LiveTensor {

@@ -1,8 +1,8 @@
 // Which nodes are left out of the drawing: constants, and arithmetic on shapes.
 import { type GraphBody, type GraphNode, type GraphValue, isCall, type ModelGraph } from "./model";
 
-const READS_ONLY_A_SHAPE = new Set(["Shape", "Size"]);
-const RANDOM = /^(Random|Bernoulli|Multinomial)/;
+const READS_ONLY_A_SHAPE = new Set(["Shape", "Size", "shape", "getShape"]);
+const RANDOM = /^(Random|Bernoulli|Multinomial|categorical)/i;
 
 /** Nodes whose outputs do not depend on the values of any input. */
 export function staticNodes(graph: ModelGraph): Set<GraphNode> {
@@ -13,7 +13,8 @@ export function staticNodes(graph: ModelGraph): Set<GraphNode> {
     for (const node of body.nodes) {
       node.bodies.forEach(visit);
       const inside = node.bodies.every((inner) => inner.nodes.every((n) => found.has(n)));
-      const fromStatic = node.reads.every(isStatic) && !RANDOM.test(node.op) && inside;
+      const isJump = node.writes.length === 0;
+      const fromStatic = node.reads.every(isStatic) && !RANDOM.test(node.op) && !isJump && inside;
       if (isCall(node) ? inside : fromStatic || READS_ONLY_A_SHAPE.has(node.op)) found.add(node);
     }
   };
@@ -31,7 +32,7 @@ export function foldedNodes(
   showArithmetic: boolean,
 ): Set<GraphNode> {
   const folded = staticNodes(graph);
-  const isArithmetic = (node: GraphNode) => node.op !== "Constant";
+  const isArithmetic = (node: GraphNode) => node.writes[0]?.role !== "constant";
   const pending = [...pinned, ...graph.main.outputs.flatMap((value) => value.producer ?? [])];
   if (showArithmetic) for (const node of folded) if (isArithmetic(node)) pending.push(node);
   for (let node = pending.pop(); node; node = pending.pop()) {

@@ -1,21 +1,29 @@
 // Families of operators, each of which has a colour.
 
+// Matched in lower case and without underscores, so that ONNX and Core ML share most patterns.
 const KINDS: [kind: string, operators: RegExp][] = [
   [
     "layer",
-    /Conv|Gemm|MatMul|Einsum|Attention|^(LSTM|GRU|RNN)|Classifier$|Regressor$|^TreeEnsemble/,
+    /conv|gemm|matmul|einsum|attention|lstm|recurrent|embedding|^(gru|rnn|linear|innerproduct)$|classif|regressor$|^treeensemble/,
   ],
-  ["activation", /[eE]lu$|Sigmoid|Swish|Softmax|^(Tanh|Clip|Erf|Mish|Softplus|Softsign|Hardmax)$/],
-  ["normalisation", /Normaliz|Norm$|^LRN$|Scaler$/],
-  ["pooling", /Pool|^Reduce|^(Resize|Upsample|TopK|ArgM(ax|in)|NonMaxSuppression|RoiAlign)$/],
+  [
+    "activation",
+    /elu6?$|sigmoid|swish|soft(max|plus|sign)|activation|^((scaled)?tanh|silu|clip|erf|mish|hardmax)$/,
+  ],
+  ["normalisation", /normaliz|^(?!reduce).*norm$|^(lrn|mvn|meanimage)$|scaler$/],
+  [
+    "pooling",
+    /pool|^reduce|resize|^upsample|^(topk|argm(ax|in)|nonmax(imum)?suppression|roialign)$/,
+  ],
   [
     "layout",
-    /^(Reshape|Transpose|Flatten|Squeeze|Unsqueeze|Concat|Split|Slice|Pad|Tile|Expand|Shape)$|Gather|Scatter|ToDepth|ToSpace/,
+    /reshape|^(transpose|permute|flatten|squeeze|unsqueeze|concat|split|slice|stack|pad|tile|expand)|^(get)?shape$|gather|scatter|todepth|tospace|shuffle|^(crop|reorganizedata|constantpad)$/,
   ],
-  ["type", /[qQ]uant|^Cast/],
-  ["control", /^(If|Loop|Scan)$|Search$/],
+  ["type", /quant|^cast/],
+  ["control", /^(if|scan|branch|cond|whileloop)$|^loop|search$/],
 ];
 
 export function operatorKind(op: string): string {
-  return KINDS.find(([, operators]) => operators.test(op))?.[0] ?? "arithmetic";
+  const plain = op.toLowerCase().replaceAll("_", "");
+  return KINDS.find(([, operators]) => operators.test(plain))?.[0] ?? "arithmetic";
 }

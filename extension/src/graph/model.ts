@@ -1,13 +1,11 @@
 // The model's graph, with references in place of the protocol's positions.
-import type { BodyKind, Role, Structure } from "../protocol";
+import type { BodyKind, Structure, ValueFacts } from "../protocol";
 
-export interface GraphValue {
+export interface GraphValue extends ValueFacts {
   kind: "value";
   index: number;
   id: string;
   name: string;
-  role: Role;
-  declared?: string;
   body: GraphBody;
   /** For a function's result, the node inside the function. */
   producer?: GraphNode;
@@ -50,8 +48,8 @@ export class ModelGraph {
       ({ id, name, kind }): GraphBody => ({ id, name, kind, nodes: [], inputs: [], outputs: [] }),
     );
     this.main = at(bodies, 0);
-    this.values = structure.values.map(({ id, name = id, role, declared, body }, index) => {
-      return { kind: "value", index, id, name, role, declared, body: at(bodies, body) };
+    this.values = structure.values.map(({ id, name = id, body, ...facts }, index) => {
+      return { kind: "value", index, id, name, ...facts, body: at(bodies, body) };
     });
     const present = (positions: number[]) => positions.flatMap((index) => this.values[index] ?? []);
     this.nodes = structure.nodes.map(({ id, name = id, op, scope, body, reads, writes }) => ({

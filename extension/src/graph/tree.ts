@@ -101,7 +101,10 @@ export class Tree {
       ? node.bodies.flatMap((body) => this.bodyItems(body))
       : this.controlFlowItems(node);
     if (children.length === 0) return nodeLeaf(node.id, node, this.drawn(node.reads));
-    const group = makeGroup(node.id, node.op, children, node.scope);
+    // A function is known by its operator, and a pipeline's stage by a name of its own.
+    const own = isCall(node) ? at(node.bodies, 0).name : node.op;
+    const title = own === node.op ? own : `${own}: ${node.op}`;
+    const group = makeGroup(node.id, title, children, node.scope);
     return Object.assign(group, { subject: node });
   }
 

@@ -136,7 +136,8 @@ export class NetronPane {
     this.send({ type: "select", key: value && this.keyOf(value) });
   }
 
-  private keyOf({ body, name }: GraphValue): string | undefined {
+  private keyOf({ body, name, drawnAs }: GraphValue): string | undefined {
+    if (drawnAs !== undefined) return childKey("", drawnAs);
     const graphKey = entry(this.bodyKeys, body, () => {
       if (!body.owner) return "";
       const [output] = body.kind === "function" ? [] : body.owner.writes;
@@ -150,6 +151,6 @@ export class NetronPane {
 /** The node that Netron shows writing it: for a function's result, the call. */
 function drawnWriter(value: GraphValue): GraphNode | undefined {
   let node = value.producer;
-  while (node && node.body !== value.body) node = node.body.owner;
+  while (node && node.body !== value.body && value.drawnAs === undefined) node = node.body.owner;
   return node;
 }

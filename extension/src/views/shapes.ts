@@ -135,7 +135,7 @@ export function paintShape(shape: Shape, element: SVGElement, store: Store, sele
       culprits.some((c) => c === value || (c.kind === "node" && c.reads.includes(value))),
     );
     mark("ls-alarm", !!(tensor?.counts?.[0] || tensor?.counts?.[1]));
-    element.textContent = tensor ? labelText(tensor) : "";
+    element.textContent = tensor ? labelText(tensor) : (value.declaredShape ?? "");
     if (tensor) element.setAttribute("data-shape", tensor.shape);
     else element.removeAttribute("data-shape");
   }

@@ -186,7 +186,7 @@ class HeldTensor(Tensor):
         held = self._content() if self.kind == "map" else {}
         if not held or isinstance(next(iter(held.values())), str):
             return super().preview
-        best = nlargest(SHOWN_ENTRIES, held, key=held.get)
+        best = nlargest(SHOWN_ENTRIES, held, key=held.__getitem__)
         shown = [f"{_element_text(key)}: {number_text(held[key])}" for key in best]
         return ", ".join(shown + ["…"] * (len(held) > SHOWN_ENTRIES))
 

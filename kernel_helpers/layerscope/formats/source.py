@@ -148,3 +148,6 @@ class Source(Protocol):
     def save(self, path: Path) -> None: ...
 
     def viewer_copy(self) -> ViewerCopy: ...
+
+    def viewer_names(self) -> Mapping[Value, str]:
+        """The values that the viewer draws in its main graph, from elsewhere or by other names."""

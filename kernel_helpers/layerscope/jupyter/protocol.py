@@ -19,7 +19,7 @@ from layerscope.api.tensor import Tensor
 from layerscope.api.trace import Trace
 from layerscope.core.dtypes import dtype_text
 from layerscope.core.graph import Node, Value
-from layerscope.core.text import number_text
+from layerscope.core.text import number_text, shape_text
 from layerscope.inputs.arrays import value_text
 from layerscope.inputs.prepared import PreparedInput
 
@@ -41,6 +41,9 @@ def structure(model: Model) -> Json:
     graph = model.source.graph
     bodies = {body: at for at, body in enumerate(graph.bodies)}
     ports = {*graph.main.inputs, *graph.main.outputs}
+    drawn = model.source.viewer_names()
+    lost = (value for defect in model.source.defects for value in defect.skip.values)
+    lacks_weights = any(value.role == "constant" for value in lost)
 
     def positions(values: Iterable[Value | None]) -> list[int]:
         return [value.index if value else ABSENT for value in values]
@@ -51,7 +54,11 @@ def structure(model: Model) -> Json:
 
     def value_entry(value: Value) -> Json:
         entry = named(value, role=value.role)
-        return entry | {"declared": str(value.type)} if value in ports else entry
+        if value in ports:
+            entry["declared"] = str(value.type)
+        if lacks_weights and value.role == "computed" and value.shape is not None:
+            entry["declaredShape"] = shape_text(value.shape)
+        return entry | {"drawnAs": drawn[value]} if value in drawn else entry
 
     return {
         "name": model.name,

@@ -40,13 +40,13 @@ def run_on_apple(part: Part, store: Store, feed: Feed) -> dict[str, Any]:
     states = [port.name for port in part.interface.state]
     try:
         model = MLModel(str(path), function_name=part.function if part.functions else None)
-        state = model.make_state() if states else None
+        state: Any = model.make_state() if states else None
         for name in states:
-            state.write_state(name, features.presented(part.inputs[name], feed[name]))  # type: ignore[union-attr]
+            state.write_state(name, features.presented(part.inputs[name], feed[name]))
         outputs: dict[str, Any] = model.predict(inputs, state)
         return outputs | {
             name: features.held(part.inputs[name], state.read_state(name)) for name in states
-        }  # type: ignore[union-attr]
+        }
     except Exception as error:  # coremltools raises every kind.
         message = f"Apple's runtime cannot run the model: {str(error).rstrip('.')}."
         fix = "Trace it without `runtime` to look for the node."

@@ -20,7 +20,7 @@ class Part:
     def __init__(self, spec: Message, function: str | None = None) -> None:
         self.spec = spec
         self.kind: str = spec.WhichOneof("Type") or "unknown"
-        self.content = getattr(spec, self.kind, None)
+        self.content: Message = getattr(spec, self.kind, None)
         self.is_network = self.kind.startswith("neuralNetwork")
         self.is_pipeline = self.kind.startswith("pipeline")
         self.is_program = self.kind == "mlProgram"

@@ -27,7 +27,7 @@ LOWERED_NAME = re.compile(rf"(?P<label>{LABEL.pattern}(guard \d+;)?)\d+")
 
 def programs_for(source: "CoreMLSource", feed: Feed) -> tuple["Lowered", Feed]:
     types: list[tuple[str, tuple[Type, ...]]] = []
-    own_feed = {}
+    own_feed: Feed = {}
     for name, value in feed.items():
         declared = source.part.inputs[name]
         arrays = features.columns(declared, value)
@@ -127,9 +127,9 @@ def _columns(item: Item) -> list[Var]:
 
 
 def _results(declared: Mapping[str, Any], items: Env, outputs: dict[str, Any]) -> dict[str, Any]:
-    results = {}
+    results: dict[str, Any] = {}
     for name, item in items.items():
-        arrays = [
+        arrays: list[Any] = [
             outputs.get(_port("out", name, at), v.value) for at, v in enumerate(_columns(item))
         ]
         if isinstance(item, Table):

@@ -20,7 +20,7 @@ from layerscope.formats.coreml.reader import read_graph
 from layerscope.formats.coreml.rules import find_defects
 from layerscope.formats.coreml.saving import save_model, suffix_for
 from layerscope.formats.coreml.truncate import Truncator, can_be_output
-from layerscope.formats.coreml.viewer import viewer_copy
+from layerscope.formats.coreml.viewer import viewer_copy, viewer_names
 from layerscope.formats.source import Defect, ViewerCopy
 
 
@@ -112,3 +112,6 @@ class CoreMLSource:
 
     def viewer_copy(self) -> ViewerCopy:
         return viewer_copy(self.part, self.details.store)
+
+    def viewer_names(self) -> Mapping[Value, str]:
+        return viewer_names(self.graph, self.details)

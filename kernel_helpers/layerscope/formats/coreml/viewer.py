@@ -1,10 +1,13 @@
 """The file that an embedded viewer gets: the original, without what is too large to send."""
 
+from collections import Counter
 from functools import partial
 from typing import Any
 
 from layerscope.core.errors import UsageError
+from layerscope.core.graph import Graph, Value
 from layerscope.formats.coreml.blobs import PACKAGE_PREFIX, Store
+from layerscope.formats.coreml.details import CoreMLDetails
 from layerscope.formats.coreml.mil import blob_references
 from layerscope.formats.coreml.part import Part
 from layerscope.formats.coreml.proto import Message, copy_of
@@ -16,18 +19,47 @@ WEIGHT_DATA = ("floatValue", "float16Value", "rawValue", "int8RawValue")
 
 
 def viewer_copy(part: Part, store: Store) -> ViewerCopy:
-    content = part.spec.SerializeToString()
-    if len(content) > MOST_BYTES:
-        spec = copy_of(part.spec)
+    spec = part.spec
+    if part.functions or spec.ByteSize() > MOST_BYTES:
+        spec = copy_of(spec)
+        if part.functions:
+            _make_main(spec, part)
         for inner in Part(spec).walk():
             if inner.is_network:
                 _drop_weights(inner.content)
-        content = spec.SerializeToString()
     references = (r for p in part.walk() if p.is_program for r in blob_references(p.content))
     files = {reference.fileName.removeprefix(PACKAGE_PREFIX) for reference in references}
-    return ViewerCopy(
-        "model.mlmodel", content, {name: partial(_read, store, name) for name in files}
-    )
+    weights = {f"/{name}": partial(_read, store, name) for name in files}
+    return ViewerCopy("model.mlmodel", spec.SerializeToString(), weights)
+
+
+def viewer_names(graph: Graph, details: CoreMLDetails) -> dict[Value, str]:
+    """Netron draws all stages as one graph, and numbers the names that are written again."""
+    names: dict[Value, str] = {}
+    counts = Counter(port.name for port in graph.main.inputs)
+    for node in graph.nodes:
+        entry = details.entries[node]
+        if node.op == "classifier" and (scores := node.reads[0]) in names:
+            names[scores] += ":labelProbabilityLayerName"
+            del counts[scores.name]
+        for value in filter(None, () if node.bodies else node.writes):
+            name = value.name
+            if entry.family == "step" and node.op != "classifier":
+                name = f"{graph.main.inputs[0].name}:{entry.position}"
+            repeats = counts[name] if entry.family != "operator" else 0
+            counts[name] += 1
+            if node.body.level is graph.main:
+                names[value] = f"{name}|{repeats}" if repeats else name
+    return names
+
+
+def _make_main(spec: Message, part: Part) -> None:
+    """Netron opens on the function called main."""
+    spec.mlProgram.functions.clear()
+    spec.mlProgram.functions["main"].CopyFrom(part.code)
+    spec.description.ClearField("functions")
+    for side in ("input", "output", "state"):
+        getattr(spec.description, side).extend(getattr(part.interface, side))
 
 
 def _drop_weights(message: Message) -> None:

@@ -103,6 +103,9 @@ class OnnxSource:
             copy.external_data.add(key="location", value=location)
         return ViewerCopy("model.onnx", model.SerializeToString(), weights)
 
+    def viewer_names(self) -> Mapping[Value, str]:
+        return {}
+
     def _copy(self) -> pb.ModelProto:
         model = pb.ModelProto()
         model.CopyFrom(self._model)

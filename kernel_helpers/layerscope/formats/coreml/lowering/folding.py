@@ -12,7 +12,7 @@ def _divide(x: Array, y: Array) -> Any:
     return x / y if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y
 
 
-def _slice(x: Array, starts: Array, ends: Array, axes: Array, steps: Array) -> Array:
+def _slice(x: Array, starts: Array, ends: Array, axes: Array, steps: Array) -> Any:
     parts = dict(zip(axes.tolist(), map(slice, starts, ends, steps), strict=True))
     return x[tuple(parts.get(axis, slice(None)) for axis in range(x.ndim))]
 

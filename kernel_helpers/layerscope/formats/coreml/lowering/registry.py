@@ -41,7 +41,7 @@ def _form(annotation: Any) -> Form:
         return "tensors"
     if Array in options:
         return "array"
-    return "list" if Sequence in map(get_origin, options) else "plain"
+    return "list" if any(get_origin(option) is Sequence for option in options) else "plain"
 
 
 LAYERS: dict[str, Lowering] = {}

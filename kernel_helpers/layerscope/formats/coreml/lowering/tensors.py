@@ -72,7 +72,7 @@ def smaller(first: Size, second: Size) -> Size:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    return prod(sizes)  # type: ignore[type-var]
+    return prod(sizes)
 
 
 def size_of(number: Size) -> Size:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from layerscope.core.finding import Finding
@@ -61,11 +62,9 @@ class Walker:
             name: None if item is None else boundary.entering(part, name, item)
             for name, item in given.items()
         }
-        exits = dict(zip(body.outputs, part.outputs, strict=True))
         if part.is_network or part.is_program:
-            self._exits |= {
-                v: lambda x, name=name: boundary.leaving(part, name, x) for v, name in exits.items()
-            }  # type: ignore[misc]
+            for name, value in zip(part.outputs, body.outputs, strict=True):
+                self._exits[value] = partial(boundary.leaving, part, name)
         self.run(body.nodes, env)
         results = {port.name: env.get(port.name) for port in part.interface.state}
         for name, value in zip(part.outputs, body.outputs, strict=True):
@@ -179,7 +178,7 @@ class Walker:
             if entry.family == "operator":  # Some of its tensors may be stored in place.
                 inputs = [self.read(a, env) for given in entry.arguments.values() for a in given]
             steer(self, node, inputs, env)
-            results = [env.get(name) for name in node.outputs]
+            results: list[Any] = [env.get(name) for name in node.outputs]
         else:
             results = supplied(inputs) if supplied else self._computed(node, inputs, env)
             cause = f"it has {count_text(len(results), 'output')}, not {len(node.writes)}"

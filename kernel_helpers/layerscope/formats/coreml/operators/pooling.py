@@ -39,7 +39,7 @@ def _pool(
 ) -> Var:
     kernel, strides = list(kernel), list(strides or [1] * len(kernel))
     pads = window_pads(x, kernel, strides, pad_type, pad)
-    overhangs = _overhangs(x, kernel, strides, pads) if ceil_mode else [(0, 0)] * len(kernel)
+    overhangs: Pads = _overhangs(x, kernel, strides, pads) if ceil_mode else [(0, 0)] * len(kernel)
     whole = [
         (before, after + more) for (before, after), (_, more) in zip(pads, overhangs, strict=True)
     ]
@@ -60,10 +60,14 @@ def _pool(
     if kind == "L2":
         return each("Sqrt", mean(x * x) * prod(kernel))
     uncounted = whole if exclude_padding else overhangs
-    if set(flat_pads(uncounted) or [None]) == {0}:
+    if _are_zero(uncounted):
         return mean(x)
     ones = full([1, 1, *x.sizes[2:]], 1, x.dtype)
     return mean(x) / mean(ones if exclude_padding else padded(ones, pads, 1), uncounted)
+
+
+def _are_zero(pads: Pads) -> bool:
+    return all(shape_from(pair) == (0, 0) for pair in pads)
 
 
 def _overhangs(x: Var, kernel: Sequence[int], strides: Sequence[int], pads: Pads) -> Pads:
@@ -71,7 +75,7 @@ def _overhangs(x: Var, kernel: Sequence[int], strides: Sequence[int], pads: Pads
     overhangs: Pads = []
     for size, span, stride, (before, after) in zip(x.sizes[2:], kernel, strides, pads, strict=True):
         last = (size + before + after - span + stride - 1) // stride
-        if set(flat_pads(pads) or [None]) != {0}:
+        if not _are_zero(pads):
             last = smaller(last, larger(last - 1, (size + before - 1) // stride))
         overhangs.append((0, last * stride + span - size - before - after))
     return overhangs

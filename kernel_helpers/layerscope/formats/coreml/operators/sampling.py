@@ -2,7 +2,16 @@
 
 import numpy as np
 
-from layerscope.formats.coreml.lowering.builder import FLOAT, Var, cast, constant, each, op, where
+from layerscope.formats.coreml.lowering.builder import (
+    FLOAT,
+    Size,
+    Var,
+    cast,
+    constant,
+    each,
+    op,
+    where,
+)
 from layerscope.formats.coreml.lowering.registry import layer, operator
 from layerscope.formats.coreml.lowering.tensors import (
     count_up,
@@ -134,6 +143,7 @@ def crop_resize_regions(
         roi.shape[1:] in ((1, 4, 1, 1), (1, 5, 1, 1)), "its regions must be N×1×4×1×1 or N×1×5×1×1"
     )
     count, rows = roi.sizes[0], reshape(roi, [roi.sizes[0], roi.sizes[2]])
+    batch: Size
     if roi.shape[2] == 5:
         batch, boxes, images = 1, cut(rows, 1, 1), pick(rows, 0, 1)
     else:
