@@ -69,6 +69,8 @@ class Prediction(Reported, Mapping[str, Any]):
         """Write the outputs to an `.npz` file, all or nothing. Returns the path."""
         arrays = {}
         for name, value in ((name, self._held(name)) for name in self):
+            if isinstance(value, dict):
+                value = np.rec.fromarrays([list(value), list(value.values())], names="key,value")
             if not isinstance(value, np.ndarray):
                 raise UsageError(f"`{name}` is a {value_text(value)}, which `.npz` cannot hold.")
             arrays[name] = value.astype(str) if value.dtype == object else value

@@ -65,7 +65,8 @@ def prepare_inputs(
     hints = cache(lambda: list(read_hints(metadata, folder)))
     states = {port.name: port for port in graph.main.inputs if port.type.is_state}
     if unknown := [name for name in state if name not in states]:
-        raise UsageError(f"The model has no state {names_text(unknown)}.")
+        known = f"only {names_text(states)}" if states else "nor any other"
+        raise UsageError(f"The model has no state {names_text(unknown)}, {known}.")
     items = assign(graph, given) | {states[name]: item for name, item in state.items()}
     prepared = {port: _prepare(port, item, hints) for port, item in items.items()}
     mismatches = {

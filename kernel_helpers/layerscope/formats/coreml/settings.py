@@ -117,10 +117,10 @@ class Settings:
 def _plain(value: Any) -> Any:
     if isinstance(value, Settings):
         fields = {name: v for name in value.fields if (v := value.plain_field(name)) is not None}
-        # Lists and dictionaries come wrapped in a message of their own.
-        return (
-            next(iter(fields.values()), None) if value.fields in (["vector"], ["map"]) else fields
-        )
+        # Lists, dictionaries and a custom class's parameters come wrapped in a message each.
+        is_parameter = value.message.DESCRIPTOR.name.endswith("ParamValue")
+        is_wrapper = is_parameter or value.fields in (["vector"], ["map"])
+        return next(iter(fields.values()), None) if is_wrapper else fields
     if isinstance(value, list):
         return list(map(_plain, value)) or None
     if isinstance(value, dict):

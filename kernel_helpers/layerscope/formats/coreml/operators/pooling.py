@@ -47,7 +47,7 @@ def _pool(
 
     def slide(kind: str, x: Var, pads: Pads, fill: float, **more: int) -> Var:
         fixed = flat_pads(pads)
-        if not fixed or any(p >= k for p, k in zip(fixed, kernel * 2, strict=True)):
+        if not fixed or any(not 0 <= p < k for p, k in zip(fixed, kernel * 2, strict=True)):
             x, fixed = padded(x, pads, fill), [0, 0] * len(kernel)
         gives = (x.dtype, (*x.shape[:2], *sizes))
         return op(kind, x, kernel_shape=kernel, strides=strides, pads=fixed, **more, gives=gives)
