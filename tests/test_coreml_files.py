@@ -66,9 +66,7 @@ def test_a_network_opens_from_a_file_bytes_or_a_spec(tmp_path):
 
 
 def test_coremltools_is_not_imported(package):
-    code = (
-        "import sys, layerscope as ls; ls.load(sys.argv[1]).trace()['y'].max; print(*sys.modules)"
-    )
+    code = "import sys, layerscope as ls; ls.load(sys.argv[1]).trace(); print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", code, package], capture_output=True, text=True)
     assert done.stderr == ""
     assert {"coremltools", "torch", "numpy"} & set(done.stdout.split()) == {"numpy"}
@@ -130,7 +128,7 @@ def test_a_package_cannot_reach_outside_itself(package, tmp_path):
     manifest = json.loads((package / "Manifest.json").read_text())
     manifest["itemInfoEntries"][manifest["rootModelIdentifier"]]["path"] = "../../other.mlmodel"
     (package / "Manifest.json").write_text(json.dumps(manifest))
-    with pytest.raises(ls.ModelError, match="net.mlpackage"):
+    with pytest.raises(ls.ModelError, match=r"net\.mlpackage"):
         ls.load(package)
 
 

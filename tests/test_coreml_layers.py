@@ -191,7 +191,7 @@ def test_a_broadcast_that_only_onnx_would_do_fails_at_its_layer(mode):
     net.add_activation("before", "RELU", "a", "positive")
     net.add_elementwise("both", ["positive", "b"], "y", mode)
     model = ls.load(net.spec)
-    with pytest.raises(ls.ModelError, match="1×1×1×507×80 and .*1×1×1×507×1") as raised:
+    with pytest.raises(ls.ModelError, match=r"1×1×1×507×80 and .*1×1×1×507×1") as raised:
         model.predict()
     trace = model.trace()
     assert raised.value.finding.node == trace.failure.node == "both"
