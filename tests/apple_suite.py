@@ -90,9 +90,6 @@ class Tally:
             chooser = random.Random(f"{self._config.option.seed} {metafunc.function.__qualname__}")
             metafunc._calls = chooser.sample(metafunc._calls, min(most, len(metafunc._calls)))
 
-    def pytest_collection_finish(self):
-        gc.freeze()  # Each conversion collects garbage.
-
     @pytest.fixture(autouse=True)
     def _same_data_in_any_order(self, request, monkeypatch):
         import torch
@@ -132,6 +129,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     patch, tally = pytest.MonkeyPatch(), Tally(config)
     patch.setenv("INCLUDE_MIL_FP32_UNIT_TESTS", "1")  # The float16 ones allow an error of 0.5.
+    patch.setattr(gc, "collect", lambda *_: 0)  # Else nine tenths of each conversion go there.
     stand_in(patch, tally.answer)
     config.add_cleanup(patch.undo)
     config.pluginmanager.register(tally)

@@ -2,9 +2,11 @@
 
 import re
 
+import coremltools as ct
 import onnx
 import pytest
 from builders import FOREVER, counting_loop, parse, small_cnn
+from coreml_builders import detector, two_layers
 from lab import Notebook, chromium, jupyter_lab
 from PIL import Image
 from playwright.sync_api import expect
@@ -232,3 +234,29 @@ def test_the_file_browser_inserts_a_cell(show):
     expect(notebook.page.locator(".jp-Cell").nth(1)).to_contain_text("%scope cnn.onnx photo.png")
     notebook.run(1)
     notebook.wait_for("traced")
+
+
+def test_a_pipeline_has_stages_that_open_and_netron_draws_it(show, lab):
+    ct.utils.save_spec(detector(permuted=False), str(lab[2] / "detector.mlmodel"))
+    notebook = show("%scope detector.mlmodel photo.png", "failed")
+    expect(notebook.box("model1")).to_have_class(re.compile("ls-failed"))
+    notebook.wait_for_netron()
+    for shape in ("1×1×3×16×1", "16×4"):
+        expect(label(notebook, shape)).to_be_attached()
+        expect(notebook.netron.locator(f'[data-shape="{shape}"]').first).to_be_attached()
+    notebook.in_kernel("_.select('model0')")
+    notebook.box("model0").locator(".ls-head").click()
+    expect(notebook.box("model0/boxes_permute")).to_have_count(0)
+    expect(label(notebook, "1×1×3×16×1")).to_be_visible()
+
+
+def test_a_package_without_weights_opens_from_the_file_browser(show, lab):
+    two_layers().save(str(package := lab[2] / "bare.mlpackage"))
+    next(package.rglob("weight.bin")).unlink()
+    notebook = show("", state=None)
+    notebook.page.locator(".jp-DirListing-item", has_text="bare.mlpackage").click(button="right")
+    notebook.page.get_by_role("menuitem", name="Insert a %scope Cell").click()
+    notebook.run(1)
+    notebook.wait_for("failed")
+    expect(notebook.viewer.locator(".ls-label", has_text="2×5")).to_be_visible()
+    notebook.wait_for_netron()

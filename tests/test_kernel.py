@@ -183,3 +183,16 @@ print(json.dumps([drawn, [(k, b.tolist()) for k, b in detected], broken.failure.
     for kind, x, y, size, _ in drawn:
         box = [x - size / 2, y - size / 2, x + size / 2, y + size / 2]
         assert any(kind == found and np.allclose(box, at, atol=10) for found, at in detected)
+
+
+def test_the_core_ml_notebook_shows_its_three_mistakes(tmp_path):
+    notebook = nbformat.read(ROOT / "notebooks/coreml_pipeline.ipynb", as_version=4)
+    report = """import json
+seen = [(t.failure.node, t["classes"].shape[2:]) for t in (first, second, third)]
+print(json.dumps([seen, first.inputs["image"].description, mended.trace().failure]))"""
+    notebook.cells.append(nbformat.v4.new_code_cell(report))
+    nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    seen, picture, failure = json.loads(notebook.cells[-1].outputs[0].text)
+    assert seen == [["nms", [80, 507, 1]], ["nms", [1, 506, 79]], ["weigh", [1, 507, 80]]]
+    assert "1280×720, letterboxed to 416×416" in picture
+    assert failure is None

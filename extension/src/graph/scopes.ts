@@ -1,5 +1,6 @@
 // Grouping the items of one body: by the scopes in their names, or failing that, into blocks.
 import { type Group, type Item, makeGroup, successors } from "./items";
+import { operatorKind } from "./kinds";
 import { at, entry } from "./model";
 
 /** A level with more boxes than this is cut into blocks. */
@@ -12,16 +13,16 @@ export function groupItems(items: Item[], bodyKey: string): Item[] {
   return groupAtDepth(items, 0, bodyKey);
 }
 
-/** An item that has no scope joins that of its first reader. */
+/** An item that has no scope joins that of its first reader, unless it is a layer of its own. */
 function adoptScopes(items: Item[]): void {
   const after = successors(items);
   for (let index = items.length - 1; index >= 0; index--) {
     const item = at(items, index);
     const reader = items[after[index]?.[0] ?? -1];
     // A name such as "/Add" is an exporter's way to say "at the top".
-    if (reader && item.scope.length === 0 && !item.subject?.name.startsWith("/")) {
-      item.scope = reader.scope;
-    }
+    const atTop = item.subject?.name.startsWith("/");
+    const standsAlone = atTop || ["layer", "pooling"].includes(operatorKind(item.title));
+    if (reader && item.scope.length === 0 && !standsAlone) item.scope = reader.scope;
   }
 }
 
