@@ -42,10 +42,17 @@ def test_rank_5_is_sequence_batch_channels_height_width(declared, given, inside)
     assert_allclose(y, np.maximum(x, 0).reshape(inside))
 
 
-def test_an_output_takes_its_declared_shape():
-    net = network({"x": X.shape}, {"y": (120,)})
+@pytest.mark.parametrize("exact", [False, True])
+def test_an_output_takes_its_declared_shape(exact):
+    net = network({"x": X.shape}, {"y": (120,)}, exact)
     net.add_flatten("flat", 0, "x", "y")
     assert run(net, x=X).shape == (120,)
+
+
+def test_a_transpose_may_leave_out_a_leading_one():
+    net = network({"x": (1, *X.shape)}, exact=True)
+    net.add_transpose("last", [1, 2, 0], "x", "y")
+    assert_allclose(run(net, x=X[None]), X.transpose(1, 2, 0))
 
 
 @pytest.mark.parametrize(("mode", "order"), [(0, (0, 1, 2)), (1, (1, 2, 0))])

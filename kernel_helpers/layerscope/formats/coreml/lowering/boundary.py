@@ -81,7 +81,7 @@ def leaving(part: Part, name: str, item: Item) -> Item:
         return _image(name, declared, item)
     if declared.shape == ():
         item = reshape(item, [])
-    elif part.maps_arrays_to_rank_5 or not part.has_nodes:
+    elif not part.is_program:
         item = _as_declared(declared, item)
     return cast(with_rank(item, declared.shape != ()), declared.dtype or item.dtype)
 

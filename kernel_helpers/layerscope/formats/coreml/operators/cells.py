@@ -7,12 +7,14 @@ from layerscope.formats.coreml.lowering.builder import Var
 from layerscope.formats.coreml.lowering.subgraphs import Turn, repeat
 from layerscope.formats.coreml.lowering.tensors import (
     clamp,
+    cut,
     expand,
     join,
     pick,
     require,
     same,
     unsqueeze,
+    with_rank,
 )
 from layerscope.formats.coreml.operators.products import linear
 from layerscope.formats.coreml.operators.slicing import reverse
@@ -47,7 +49,9 @@ def unroll(
         after = cell([pick(share, time) for share in shares], before)
         return Turn(after, kept=after[:1])
 
-    results: Any = repeat(turn, [expand(part, sizes) for part in state], x.sizes[0])
+    # The converter may give a state more rows than the batch has, and Core ML runs that.
+    first = [expand(cut(with_rank(part, 2), 0, 0, sizes[0]), sizes) for part in state]
+    results: Any = repeat(turn, first, x.sizes[0])
     return results[-1], results[:-1]
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from layerscope.formats.coreml.lowering.builder import INT64, Size, Var, each, where
-from layerscope.formats.coreml.lowering.refusal import UnsupportedError
 from layerscope.formats.coreml.lowering.registry import layer, operator
 from layerscope.formats.coreml.lowering.tensors import (
     axis_of,
@@ -103,10 +102,9 @@ def expand_dims(x: Var, axes: Sequence[int]) -> Var:
 
 @operator("squeeze")
 def squeeze(x: Var, axes: Sequence[int] | None = None) -> Var:
-    """An axis that is not 1 stays."""
-    if axes is None and None in x.shape:
-        raise UnsupportedError("the rank of its result depends on the data")
-    named = range(x.rank) if axes is None else [axis_of(axis, x.rank) for axis in axes]
+    """An axis that is not 1 stays. So does an unnamed one whose size depends on the data."""
+    fixed = [axis for axis, size in enumerate(x.shape) if size is not None]
+    named = fixed if axes is None else [axis_of(axis, x.rank) for axis in axes]
     gone = [axis for axis in named if x.shape[axis] in (1, None)]
     return reshape(x, [size for axis, size in enumerate(x.sizes) if axis not in gone])
 
@@ -116,10 +114,16 @@ def squeeze_layer(x: Var, axes: Sequence[int], squeeze_all: bool) -> Var:
     return squeeze(x, None if squeeze_all else axes)
 
 
-@layer("transpose", perm="axes")
 @operator("transpose")
 def transpose_axes(x: Var, perm: Sequence[int]) -> Var:
     return transpose(x, perm)
+
+
+@layer("transpose")
+def transpose_layer(x: Var, axes: Sequence[int]) -> Var:
+    """Core ML lets it leave out leading axes of size 1, such as an image's batch."""
+    spare = x.rank - len(axes)
+    return transpose(squeeze(x, range(spare)) if spare > 0 else x, axes)
 
 
 @layer("permute", rank=5)
