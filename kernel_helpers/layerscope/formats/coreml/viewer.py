@@ -45,7 +45,7 @@ def viewer_names(graph: Graph, details: CoreMLDetails) -> dict[Value, str]:
         for value in filter(None, () if node.bodies else node.writes):
             name = value.name
             if entry.family == "step" and node.op != "classifier":
-                name = f"{graph.main.inputs[0].name}:{entry.position}"
+                name = f"{next(iter(graph.main.inputs), value).name}:{entry.position}"
             repeats = counts[name] if entry.family != "operator" else 0
             counts[name] += 1
             if node.body.level is graph.main:

@@ -14,7 +14,7 @@ from layerscope.formats.coreml.lowering.tensors import per_image
 from layerscope.formats.coreml.settings import Settings
 
 # What Python raises when a file's settings contradict each other or are absent.
-MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+MALFORMED = (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError)
 REWRITE = "Build or convert the model again."
 
 

@@ -203,6 +203,8 @@ def inner_scope(begun: Scope | None = None) -> Iterator[Scope]:
 
 
 def constant(content: Any, dtype: DType | None = None) -> Var:
+    if content is None:
+        raise ValueError("some of its weights are absent")
     if isinstance(content, Stored):
         return Var(content.dtype, content.shape, stored=content)
     array = np.asarray(content, dtype)

@@ -46,7 +46,7 @@ class Walker:
         self.details = details
         self.losses = 0
         self.steps: dict[Node, None] = {}
-        self.refusals: dict[Node, Finding] = {}
+        self.refusals: dict[Node | str, Finding] = {}  # by node, or by input or output
         self.stand_ins: dict[Value, StandIn] = {}
         self.shapes: dict[Value, Shape] = {}  # as its own model holds it
         self._graph = graph
@@ -58,18 +58,24 @@ class Walker:
 
     def model(self, part: Part, body: Body, given: Env) -> Env:
         """Returns the outputs, and the new states."""
-        env = {
-            name: None if item is None else boundary.entering(part, name, item)
-            for name, item in given.items()
-        }
+
+        def cross(side: Callable[[Part, str, Item], Item], name: str, item: Item | None) -> Any:
+            try:
+                return None if item is None else side(part, name, item)
+            except RefusalError as refusal:
+                if body.owner:
+                    raise
+                message = f"`{name}` does not fit the model's own declaration: {refusal.cause}."
+                self.refusals[name] = Finding("model-refused", message, REWRITE)
+
+        env = {name: cross(boundary.entering, name, item) for name, item in given.items()}
         if part.is_network or part.is_program:
             for name, value in zip(part.outputs, body.outputs, strict=True):
                 self._exits[value] = partial(boundary.leaving, part, name)
         self.run(body.nodes, env)
         results = {port.name: env.get(port.name) for port in part.interface.state}
         for name, value in zip(part.outputs, body.outputs, strict=True):
-            item = self.read(value, env)
-            results[name] = None if item is None else boundary.leaving(part, name, item)
+            results[name] = cross(boundary.leaving, name, self.read(value, env))
         return results
 
     def run(self, nodes: Sequence[Node], env: Env) -> None:
