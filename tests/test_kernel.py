@@ -15,6 +15,7 @@ from jupyter_client.manager import start_new_kernel
 from PIL import Image
 
 ROOT = Path(__file__).parents[1]
+CORE_ML_PAGE = ROOT / "docs/coreml.md"
 HOSTILE = "{__import__('os').mkdir('pwned')} $HOME"
 
 
@@ -163,8 +164,8 @@ def test_interrupting_an_idle_kernel_stops_a_views_run(kernel):
     assert kernel.run("endless.trace.state") == "'stopped'"
 
 
-def examples_in_the_docs():
-    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))):
+def examples_in(*pages):
+    for page in pages:
         for language, code in re.findall(r"```(python|console)\n(.*?)```", page.read_text(), re.S):
             commands = (line.split()[2:] for line in code.splitlines())
             checks = (f"assert layerscope.cli.main({words}) == 0" for words in commands)
@@ -173,7 +174,8 @@ def examples_in_the_docs():
 
 def test_the_tour_finds_what_it_drew_and_the_docs_run_on_its_files(tmp_path):
     tour = nbformat.read(ROOT / "notebooks/tour.ipynb", as_version=4)
-    tour.cells += map(nbformat.v4.new_code_cell, examples_in_the_docs())
+    pages = sorted({ROOT / "README.md", *ROOT.glob("docs/*.md")} - {CORE_ML_PAGE})
+    tour.cells += map(nbformat.v4.new_code_cell, examples_in(*pages))
     report = """import json
 print(json.dumps([drawn, [(k, b.tolist()) for k, b in detected], broken.failure.node]))"""
     tour.cells.append(nbformat.v4.new_code_cell(report))
@@ -187,6 +189,7 @@ print(json.dumps([drawn, [(k, b.tolist()) for k, b in detected], broken.failure.
 
 def test_the_core_ml_notebook_shows_its_three_mistakes(tmp_path):
     notebook = nbformat.read(ROOT / "notebooks/coreml_pipeline.ipynb", as_version=4)
+    notebook.cells += map(nbformat.v4.new_code_cell, examples_in(CORE_ML_PAGE))
     report = """import json
 seen = [(t.failure.node, t["classes"].shape[2:]) for t in (first, second, third)]
 print(json.dumps([seen, first.inputs["image"].description, mended.trace().failure]))"""

@@ -70,7 +70,8 @@ class Prediction(Reported, Mapping[str, Any]):
         arrays = {}
         for name, value in ((name, self._held(name)) for name in self):
             if isinstance(value, dict):
-                value = np.rec.fromarrays([list(value), list(value.values())], names="key,value")
+                keys = np.array(list(value)).dtype
+                value = np.array(list(value.items()), [("key", keys), ("value", float)])
             if not isinstance(value, np.ndarray):
                 raise UsageError(f"`{name}` is a {value_text(value)}, which `.npz` cannot hold.")
             arrays[name] = value.astype(str) if value.dtype == object else value

@@ -203,11 +203,11 @@ def inner_scope(begun: Scope | None = None) -> Iterator[Scope]:
 
 
 def constant(content: Any, dtype: DType | None = None) -> Var:
-    if content is None:
-        raise ValueError("some of its weights are absent")
     if isinstance(content, Stored):
         return Var(content.dtype, content.shape, stored=content)
     array = np.asarray(content, dtype)
+    if array.dtype == object and any(item is None for item in array.flat):
+        raise ValueError("some of its weights are absent")
     array = array.astype(TEXT) if array.dtype.kind == "U" else array
     return Var(array.dtype, array.shape, array)
 
