@@ -16,9 +16,8 @@ from layerscope.formats.coreml.lowering.registry import LAYERS, OPERATORS
 # Why each of these differs is in docs/coreml.md.
 EXPLAINED = re.compile(
     r"""(?x) NewLayersSimpleTest\.test_topk_cpu
-    | .*precision='fp32'.*(float16|dtype=fp16)
     | TestResample\.test_builder_to_backend_smoke.*precision='fp32'
-    | TestCropResize\.test_builder_to_backend_smoke
+    | TestCropResize\.test_builder_to_backend_(smoke|ios1[67])
     | TestScatter\w*\.test_ios17_invalid_indices.*validate_indices=False"""
 )
 

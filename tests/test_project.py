@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import layerscope as ls
-from layerscope.jupyter.session import HANDLERS
+from layerscope.jupyter.requests import HANDLERS, PRESENCE
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "kernel_helpers" / "layerscope"
@@ -24,7 +24,7 @@ LAYERS = [
 
 
 def test_public_names():
-    functions = {"image", "letterbox", "load", "view"}
+    functions = {"find_view", "image", "letterbox", "load", "view"}
     classes = {"Finding", "Model", "Node", "Prediction", "Tensor", "Trace", "View"}
     errors = {"LayerscopeError", "ModelError", "UsageError"}
     assert {getattr(ls, name).__name__ for name in ls.__all__} == functions | classes | errors
@@ -42,13 +42,18 @@ def test_imports_point_downwards(layer):
             for name in [node.module] if isinstance(node, ast.ImportFrom) else names:
                 top, *inner = name.split(".")
                 assert top != "layerscope" or not inner or inner[0] in below | {own}, (file, name)
-                assert own == "jupyter" or top not in ("IPython", "anywidget", "traitlets"), file
+                assert own == "jupyter" or top not in (
+                    "IPython",
+                    "anywidget",
+                    "comm",
+                    "traitlets",
+                ), file
 
 
 def test_both_sides_of_the_protocol_list_the_same_requests():
     source = (ROOT / "extension/src/protocol.ts").read_text()
-    listed = re.search(r"interface Requests \{(.*?)\}", source, re.DOTALL)[1]
-    assert set(re.findall(r'([\w-]+)"?:', listed)) == set(HANDLERS)
+    listed = re.search(r"interface Requests \{(.*?)\n\}", source, re.DOTALL)[1]
+    assert set(re.findall(r'^  "?([\w-]+)"?:', listed, re.M)) == {*HANDLERS, *PRESENCE}
 
 
 def test_the_docs_list_every_finding_code():

@@ -7,21 +7,23 @@ import pytest
 from builders import FOREVER, counting_loop, noise, small_cnn
 
 import layerscope as ls
+from layerscope.jupyter.requests import answer
 from layerscope.jupyter.session import Session
 
 
 class Page:
     def __init__(self, subject):
         self.received = []
-        self.session = Session(subject, self.receive)
+        self.session = Session(subject)
 
     def receive(self, message, buffers):
         self.received.append(
             json.loads(json.dumps(message, allow_nan=False)) | {"buffers": buffers}
         )
 
-    def ask(self, kind, target=""):
-        self.session.handle({"id": "r", "type": kind, "target": target})
+    def ask(self, kind, target="", data=b"", **options):
+        request = {"id": "r", "type": kind, "target": target, "options": options}
+        answer(lambda: self.session, self.receive, request, [data])
         return [message for message in self.received if "reply" in message][-1]
 
     def shapes(self):

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from layerscope.inputs.image import image as image
     from layerscope.inputs.letterbox import letterbox as letterbox
     from layerscope.jupyter.widget import View as View
+    from layerscope.jupyter.widget import find_view as find_view
     from layerscope.jupyter.widget import view as view
 
 _HOMES = {
@@ -33,6 +34,7 @@ _HOMES = {
     "Trace": "api.trace",
     "UsageError": "core.errors",
     "View": "jupyter.widget",
+    "find_view": "jupyter.widget",
     "image": "inputs.image",
     "letterbox": "inputs.letterbox",
     "load": "api.loading",

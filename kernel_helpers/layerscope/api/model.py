@@ -1,16 +1,22 @@
 """An opened model, and what can be done with it."""
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+from layerscope.analyses.decoding import OwnDecoder
 from layerscope.analyses.failure import model_failure
 from layerscope.api.apple import is_apple, trace_on_apple
-from layerscope.api.prediction import Prediction
+from layerscope.api.background import Stepper
+from layerscope.api.debugger import Condition, Debugger, Watch
+from layerscope.api.drawing import Svg, draw_graph
+from layerscope.api.prediction import Decoding, Prediction
+from layerscope.api.preparations import Ranking, rank_preparations
 from layerscope.api.progress import progress
+from layerscope.api.selection import Selection
 from layerscope.api.tables import Report, Reported, Table
 from layerscope.api.trace import Listener, Trace
 from layerscope.api.tracer import Tracer
@@ -22,6 +28,7 @@ from layerscope.core.names import Directory, values_of
 from layerscope.core.text import count_text, names_text
 from layerscope.formats.source import PlainProgram, Programs, Skip, Source, TappedProgram
 from layerscope.inputs.feed import Inputs, prepare_inputs
+from layerscope.inputs.labels import LabelSource
 from layerscope.inputs.made_up import left_out
 from layerscope.runtime import engine
 
@@ -36,10 +43,12 @@ class Model(Reported):
         self.name = source.name
         #: Told of each call of `trace`, for as long as something else keeps them alive.
         self.listeners: weakref.WeakSet[Listener] = weakref.WeakSet()
+        self.selection = Selection()
         # The same program object finds its session in a worker again.
         self.tapped_program = lru_cache(maxsize=4)(_tapped_program)
         self._plain_program = lru_cache(maxsize=4)(_plain_program)
         self._last_inputs: Inputs | None = None
+        self._last_trace: weakref.ref[Trace] | None = None
 
     @property
     def inputs(self) -> list[Value]:
@@ -84,6 +93,15 @@ class Model(Reported):
         """All nodes in run order, in subgraphs and function calls too."""
         return list(self.source.graph.nodes)
 
+    @property
+    def selected(self) -> Node | Value | None:
+        """What is selected in its views and in the side panel."""
+        return self.selection.item
+
+    def select(self, name: str | None) -> None:
+        """Go to a node or tensor in all of those."""
+        self.selection.set(None if name is None else self.directory.find(name))
+
     @cached_property
     def directory(self) -> Directory:
         return Directory(self.source.graph)
@@ -93,14 +111,25 @@ class Model(Reported):
         return sum(value.role in ("input", "computed") for value in self.source.graph.values)
 
     def predict(
-        self, inputs: Any = None, *, state: State | None = None, runtime: str | None = None
+        self,
+        inputs: Any = None,
+        *,
+        labels: LabelSource | None = None,
+        decoder: str | OwnDecoder | None = None,
+        threshold: float | None = None,
+        overlap: float | None = None,
+        state: State | None = None,
+        runtime: str | None = None,
     ) -> Prediction:
         """Run as an application would, with onnxruntime's default settings.
 
-        Raises `ModelError` if the model does not run on these inputs. For Core ML, `state` is read
-        and then updated, and `runtime="apple"` uses Apple's runtime.
+        Raises `ModelError` if the model does not run on these inputs. `labels` and `decoder` say
+        how to read the outputs; a box needs a score of `threshold`, and goes if it has `overlap`
+        with a better one. For Core ML, `state` is read and then updated, and `runtime="apple"` uses
+        Apple's runtime.
         """
-        prepared = self._prepare(inputs, state)
+        decoding = Decoding.of(labels, decoder=decoder, threshold=threshold, overlap=overlap)
+        prepared = self.prepare(inputs, state)
         if inputs is not None and prepared.made_up:
             raise UsageError(
                 f"The model also takes {names_text(prepared.made_up)}. Give all its inputs, "
@@ -115,7 +144,14 @@ class Model(Reported):
         new_state = {port.name: results.pop(port.name) for port in self.states}
         if state is not None:
             state.update(new_state)
-        return Prediction(self, prepared, results)
+        return Prediction(self, prepared, results, decoding)
+
+    def try_preparations(self, inputs: Any, **options: Any) -> Ranking:
+        """Predict on a picture in RGB and BGR, with each usual scaling, and rank the results.
+
+        `options` are those of `predict`.
+        """
+        return rank_preparations(partial(self.predict, **options), self.prepare(inputs))
 
     def trace(
         self, inputs: Any = None, *, state: State | None = None, runtime: str | None = None
@@ -124,15 +160,50 @@ class Model(Reported):
 
         Unlike `predict`, it leaves `state` as it is.
         """
-        prepared = self._prepare(inputs, state)
+        prepared = self.prepare(inputs, state)
         if is_apple(runtime):
             return trace_on_apple(Trace(self, prepared), self.listeners)
         return _with_progress(self.tracer(prepared, self.listeners))
 
-    def tracer(self, inputs: Any, listeners: Iterable[Listener]) -> Tracer:
+    def step(
+        self,
+        inputs: Any = None,
+        at: str | Iterable[str] | None = None,
+        *,
+        when: Condition | None = None,
+        state: State | None = None,
+    ) -> Stepper:
+        """A trace that waits after each of these nodes or tensors; by default, after every node.
+
+        With `when`, it waits only if that function of a tensor holds for one of the node's outputs.
+        "nan" and "inf" wait where such values arise.
+        """
+        names = [at] if isinstance(at, str) else at
+        nodes = None if names is None else set(map(self.breakpoint_at, names))
+        debugger = Debugger([Watch(nodes, when)])
+        return Stepper(self.tracer(self.prepare(inputs, state), self.listeners, debugger), debugger)
+
+    def breakpoint_at(self, name: str) -> Node:
+        """The node of that name, or the one that writes that tensor."""
+        item = self.directory.find(name)
+        node = item if isinstance(item, Node) else item.producer
+        if node is None or node.is_constant or not any(node.writes):
+            raise UsageError(f"The run computes nothing at `{name}`, so it cannot wait there.")
+        return node
+
+    def tracer(
+        self, inputs: Any, listeners: Iterable[Listener], debugger: Debugger | None = None
+    ) -> Tracer:
         """A trace with its inputs prepared, to be run later or on another thread."""
-        self._last_inputs = prepared = self._prepare(inputs)
-        return Tracer(Trace(self, prepared), listeners)
+        self._last_inputs = prepared = self.prepare(inputs)
+        trace = Trace(self, prepared)
+        self._last_trace = weakref.ref(trace)
+        return Tracer(trace, listeners, debugger)
+
+    @property
+    def last_trace(self) -> Trace | None:
+        """The latest, for as long as something else holds it."""
+        return self._last_trace() if self._last_trace else None
 
     def truncate(self, at: str, *more: str, untyped: bool = False) -> "Model":
         """A model that ends at these nodes or tensors, and holds only what they need.
@@ -170,18 +241,26 @@ class Model(Reported):
             )
         return Model(source)
 
+    def svg(self, path: PathLike | None = None, rows: int | None = None) -> Svg:
+        """The graph in run order. `Trace.svg` has the shapes too."""
+        return draw_graph(self, None, rows).saved(path)
+
     def save(self, path: PathLike) -> Path:
         """Write the model and its weights, all or nothing. Returns the path."""
         file = file_to_write(path, may_be_package=self.source.suffix != ".onnx")
         self.source.save(file)
         return file
 
-    def _prepare(self, inputs: Any, state: State | None = None) -> Inputs:
+    def prepare(
+        self, inputs: Any, state: State | None = None, sizes: Mapping[str, int] | None = None
+    ) -> Inputs:
+        """The inputs as a run would get them. `sizes` are for the open axes of made-up ones."""
         source = self.source
         source.verify_unchanged()
         if isinstance(inputs, Inputs):
             return inputs
-        return prepare_inputs(source.graph, inputs, source.metadata, source.folder, state or {})
+        described = (source.metadata, source.folder)
+        return prepare_inputs(source.graph, inputs, *described, state or {}, sizes or {})
 
     def _run_plainly(self, inputs: Inputs) -> dict[str, Any]:
         programs, feed = self.source.programs(inputs.feed)
@@ -199,7 +278,7 @@ class Model(Reported):
 
     def _trace_quietly(self, inputs: Inputs | None = None) -> Trace:
         """For our own use, so open views are not told. By default, on the last traced inputs."""
-        prepared = inputs or self._last_inputs or self._prepare(None)
+        prepared = inputs or self._last_inputs or self.prepare(None)
         return _with_progress(Tracer(Trace(self, prepared), ()))
 
     def _explain(self, fault: engine.Fault, message: str, inputs: Inputs) -> Finding:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import Any
+from typing import Any, Protocol
 
 from layerscope.core.finding import Finding
 from layerscope.core.text import printable
@@ -58,6 +58,11 @@ class Table:
         )
 
 
+class Lead(Protocol):
+    def text(self) -> str: ...
+    def html(self) -> str: ...
+
+
 @dataclass(frozen=True)
 class Report:
     """A result as people read it: a title, the inputs, a table, then what went wrong."""
@@ -66,6 +71,7 @@ class Report:
     table: Table
     inputs: Iterable[PreparedInput] = ()
     findings: Sequence[Finding] = ()
+    lead: Lead | None = None  # what the table means, which matters more than the table
 
     def _more_findings(self) -> list[str]:
         hidden = len(self.findings) - SHOWN_FINDINGS
@@ -74,13 +80,17 @@ class Report:
     def text(self, most: int | None = REPR_ROWS) -> str:
         lines = [printable(self.title), *(f"  {item!r}" for item in self.inputs)]
         lines += [self.table.text(most), *map(repr, self.findings[:SHOWN_FINDINGS])]
+        lines += [self.lead.text()] if self.lead else []
         return "\n".join(lines + self._more_findings())
 
     def html(self, most: int | None = REPR_ROWS) -> str:
         parts = [f"<div><b>{escape(self.title)}</b></div>"]
         parts += [f"<div>{escape(repr(item))}</div>" for item in self.inputs]
         parts += [finding._repr_html_() for finding in self.findings[:SHOWN_FINDINGS]]
-        parts += [*self._more_findings(), self.table.html(most)]
+        table = self.table.html(most)
+        if self.lead:
+            table = f"{self.lead.html()}<details><summary>Raw outputs</summary>{table}</details>"
+        parts += [*self._more_findings(), table]
         # The classes keep MathJax from reading a name with dollar signs as a formula.
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 

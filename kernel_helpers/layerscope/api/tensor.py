@@ -8,8 +8,17 @@ from typing import Any, cast
 
 import numpy as np
 
+from layerscope.api.looking import Viewable, element_text
 from layerscope.api.tables import Table
-from layerscope.core.dtypes import STRING, DType, dtype_of, dtype_text, from_stored
+from layerscope.core.dtypes import (
+    STRING,
+    Array,
+    DType,
+    dtype_of,
+    dtype_text,
+    from_stored,
+    to_stored,
+)
 from layerscope.core.graph import Kind, Node, Value
 from layerscope.core.program import TINY, Reading, Statistics
 from layerscope.core.text import count_text, number_text, printable, shape_text
@@ -19,10 +28,9 @@ from layerscope.runtime.statistics import measure
 
 SHOWN_VALUES = 8
 SHOWN_ENTRIES = 3
-SHOWN_CHARACTERS = 40
 
 
-class Tensor:
+class Tensor(Viewable):
     """A value as one run saw it.
 
     `min`, `max`, `mean` and `std` are over the finite values, and `None` if there are none.
@@ -36,6 +44,8 @@ class Tensor:
     iteration: int | None = None
     #: In a loop: the first 100 iterations, the first with a NaN or Inf, and the last.
     iterations: Sequence["Tensor"] = ()
+    #: How long its node took; in a loop, up to this iteration.
+    seconds: float | None = None
 
     def __init__(self, value: Value) -> None:
         self.value = value
@@ -55,7 +65,7 @@ class Tensor:
 
     def numpy(self) -> Any:
         """A copy of the value: an array; a list for a sequence; a dict for a map."""
-        raise NotImplementedError
+        return copy_of(self.borrowed())
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Any:
         return np.asarray(self.numpy(), dtype)
@@ -112,7 +122,7 @@ class Tensor:
         count = prod(self.shape)
         if self.kind != "tensor" or (count > SHOWN_VALUES and self.dtype != object):
             return ""
-        shown = [_element_text(element) for element in self._first_elements()[:SHOWN_VALUES]]
+        shown = [element_text(element) for element in self._first_elements()[:SHOWN_VALUES]]
         listed = ", ".join(shown + ["…"] * (count > SHOWN_VALUES))
         return f"[{listed}]" if self.shape else listed
 
@@ -173,8 +183,8 @@ class HeldTensor(Tensor):
         else:
             self.kind, self.shape = "map" if isinstance(held, dict) else "sequence", (len(held),)
 
-    def numpy(self) -> Any:
-        return copy_of(self._content())
+    def borrowed(self) -> Any:
+        return self._content()
 
     @cached_property
     def statistics(self) -> Statistics | None:
@@ -187,7 +197,7 @@ class HeldTensor(Tensor):
         if not held or isinstance(next(iter(held.values())), str):
             return super().preview
         best = nlargest(SHOWN_ENTRIES, held, key=held.__getitem__)
-        shown = [f"{_element_text(key)}: {number_text(held[key])}" for key in best]
+        shown = [f"{element_text(key)}: {number_text(held[key])}" for key in best]
         return ", ".join(shown + ["…"] * (len(held) > SHOWN_ENTRIES))
 
     @property
@@ -207,6 +217,7 @@ class TappedTensor(Tensor):
     ) -> None:
         super().__init__(value)
         self.reading = reading
+        self.seconds = reading.seconds
         self._stand_in = stand_in
         self._fetch = fetch
         if stand_in is None:
@@ -222,16 +233,23 @@ class TappedTensor(Tensor):
         else:
             self.kind, self.shape = "sequence", reading.shape[:-1] or (1,)
 
+    def holding(self, array: Array) -> "TappedTensor":
+        """This tensor, had it been given another value."""
+        content: Any = array.ravel()[:TINY]
+        content = content.tolist() if array.dtype == object else to_stored(content).tobytes()
+        reading = self.reading._replace(statistics=measure(array), content=content)
+        return TappedTensor(self.value, reading, None, lambda *_: array)
+
     def _tiny(self) -> Any:
-        _, _, _, code, shape, _, content = self.reading
+        code, shape, content = self.reading.dtype_code, self.reading.shape, self.reading.content
         if code == STRING:
             return np.array(content, object).reshape(shape)
         return from_stored(content, code, shape).copy()
 
-    def numpy(self) -> Any:
+    def borrowed(self) -> Any:
         if self.kind == "tensor" and prod(self.shape) <= TINY:
             return self._tiny()
-        return copy_of(self._fetch(self.value, self.reading.occurrence))
+        return self._fetch(self.value, self.reading.occurrence)
 
     def _first_elements(self) -> list[Any]:
         content = self.reading.content
@@ -266,12 +284,6 @@ def tensor_table(tensors: Sequence[Tensor]) -> Table:
 
     titles = ["tensor", "from", "shape", "dtype", "min", "max", "mean", "std", ""]
     return Table(titles, tensors, row, numeric=range(4, 8))
-
-
-def _element_text(element: Any) -> str:
-    if isinstance(element, str):
-        return repr(element[:SHOWN_CHARACTERS] + "…" * (len(element) > SHOWN_CHARACTERS))
-    return number_text(element)
 
 
 def _json_safe(values: Any) -> Any:

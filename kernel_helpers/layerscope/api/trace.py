@@ -4,16 +4,21 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
+from layerscope.analyses.overlays import overlay_of
+from layerscope.api.drawing import Svg, draw_graph
 from layerscope.api.tables import Report, Reported
 from layerscope.api.tensor import HeldTensor, TappedTensor, Tensor, tensor_table
 from layerscope.core.errors import UnknownNameError
+from layerscope.core.files import PathLike
 from layerscope.core.finding import Finding
 from layerscope.core.graph import Value
 from layerscope.core.names import values_of
+from layerscope.core.overlay import Overlay
 from layerscope.core.text import count_text
 from layerscope.inputs.feed import Inputs
 
 if TYPE_CHECKING:
+    from layerscope.api.debugger import Stop
     from layerscope.api.model import Model
 
 State = Literal["tracing", "traced", "failed", "stopped"]
@@ -37,38 +42,52 @@ class Trace(Reported, Mapping[str, Tensor]):
         #: The first fault, or `None`. `findings` has those of independent branches as well.
         self.failure: Finding | None = None
         self.findings: list[Finding] = []
+        #: Where the run waits, if it does.
+        self.paused: Stop | None = None
+        #: What ended the run early, other than `stop`.
+        self.error: Exception | None = None
         self.stop_wanted = False
         self._constants: dict[Value, Tensor] = {}
-        self._tensors: dict[Value, Tensor] = {
-            port: HeldTensor(port, partial(getattr, item, "value"))
-            for port, item in inputs.prepared.items()
-        }
+        self._tensors: dict[Value, Tensor] = {}
+        self._picture = inputs.picture
+        self.hold({port: item.value for port, item in inputs.prepared.items()})
 
     def stop(self) -> None:
         """End the run, from another thread."""
         self.stop_wanted = True
+        if stop := self.paused:
+            stop.release()
 
     def add(self, tensors: Iterable[TappedTensor]) -> list[Tensor]:
         """Take in readings, and return those that are news: a second attempt repeats the first."""
         news: dict[Value, Tensor] = {}
         for tensor in tensors:
-            value, occurrence = tensor.value, tensor.reading.occurrence
-            last = self._tensors.get(value)
-            if isinstance(last, TappedTensor) and last.reading.occurrence >= occurrence:
-                continue
-            if value.body.repeats:
-                history = last.iterations if last else []
-                assert isinstance(history, list)
-                if isinstance(last, TappedTensor) and not last.reading.kept:
-                    history.pop()
-                history.append(tensor)
-                tensor.iteration, tensor.iterations = occurrence, history
-            self._tensors[value] = news[value] = tensor
+            last = self._tensors.get(tensor.value)
+            seen = last.reading.occurrence if isinstance(last, TappedTensor) else -1
+            if tensor.reading.occurrence > seen:
+                self.put(tensor)
+                news[tensor.value] = tensor
         return list(news.values())
+
+    def put(self, tensor: TappedTensor) -> None:
+        value, occurrence = tensor.value, tensor.reading.occurrence
+        if value.body.repeats:
+            last = self._tensors.get(value)
+            history = last.iterations if last else []
+            assert isinstance(history, list)
+            if isinstance(last, TappedTensor) and (
+                not last.reading.kept or last.iteration == occurrence
+            ):
+                history.pop()
+            history.append(tensor)
+            tensor.iteration, tensor.iterations = occurrence, history
+        self._tensors[value], tensor.picture = tensor, self._picture
 
     def hold(self, values: Mapping[Value, Any]) -> None:
         """Take in whole values."""
-        self._tensors |= {value: HeldTensor(value, partial(values.get, value)) for value in values}
+        for value in values:
+            self._tensors[value] = tensor = HeldTensor(value, partial(values.get, value))
+            tensor.picture = self._picture
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -118,8 +137,16 @@ class Trace(Reported, Mapping[str, Tensor]):
     def _ipython_key_completions_(self) -> list[str]:
         return list(self)
 
+    def overlay(self, name: str) -> Overlay:
+        """A number for each node that ran: "range", "nan", "zeros", "memory" or "time"."""
+        return overlay_of(name, self.tensors)
+
+    def svg(self, path: PathLike | None = None, rows: int | None = None) -> Svg:
+        """The graph with its shapes, in run order. To fit `rows`, scopes become one box each."""
+        return draw_graph(self.model, self, rows).saved(path)
+
     def report(self, tensors: list[Tensor] | None = None) -> Report:
-        state = "" if self.state == "traced" else f", {self.state}"
+        state = "" if self.state == "traced" else f", {'paused' if self.paused else self.state}"
         title = f"Trace of {self.model.name}: {count_text(len(self), 'tensor')}{state}"
         table = tensor_table(self.tensors if tensors is None else tensors)
         return Report(title, table, self.inputs.values(), self.findings)

@@ -1,5 +1,6 @@
 """Filling a trace: run, and after each fault run again without the node to blame."""
 
+import time
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -8,17 +9,24 @@ from functools import partial
 from typing import Any
 
 from layerscope.analyses.failure import model_failure, node_failure, unwatched_value
+from layerscope.api.debugger import Debugger, Stop
 from layerscope.api.replay import Replay
 from layerscope.api.tensor import TappedTensor, Tensor
 from layerscope.api.trace import Listener, Trace
 from layerscope.core.errors import ModelError, StoppedError
 from layerscope.core.finding import Finding
 from layerscope.core.graph import Node, Value
-from layerscope.core.program import Reading, Tape
+from layerscope.core.program import Pace, Reading, Tape
 from layerscope.formats.source import Skip, TappedProgram
 from layerscope.runtime import engine
 from layerscope.runtime.engine import Fault
-from layerscope.runtime.pool import Pulse
+from layerscope.runtime.pool import PULSE_SECONDS, Pulse
+
+NEWS_SECONDS = 0.04  # Jupyter drops messages that come too fast.
+
+
+class _Replaced(Exception):  # noqa: N818
+    """A tap cannot change a value, so the run starts again, in a program that takes it as given."""
 
 
 @dataclass(frozen=True)
@@ -29,12 +37,17 @@ class _Culprit:
 
 
 class Tracer:
-    def __init__(self, trace: Trace, listeners: Iterable[Listener]) -> None:
+    def __init__(
+        self, trace: Trace, listeners: Iterable[Listener], debugger: Debugger | None = None
+    ) -> None:
         self.trace = trace
+        self._debugger = debugger
+        self._untold: dict[Value, Tensor] = {}
+        self._told_at = 0.0
         self._model = trace.model
         self._source = trace.model.source
         self._inputs = trace.prepared
-        self._listeners = list(listeners)
+        self.listeners = list(listeners)
         self._replay = Replay(self._source, trace.prepared.feed)
         self._pulse: Pulse | None = None
         self._latest: Tensor | None = None  # in the current attempt
@@ -58,6 +71,8 @@ class Tracer:
         def pulse() -> None:
             if trace.stop_wanted:
                 raise StoppedError("The run was stopped.")
+            if self._untold and time.monotonic() > self._told_at + NEWS_SECONDS:
+                self._tell()
             if show_progress:
                 show_progress()
 
@@ -65,17 +80,31 @@ class Tracer:
         self._tell(trace.tensors)
         try:
             self._conclude(self._run_around_faults())
-        except BaseException:
-            trace.state = "stopped"
+        except BaseException as error:
+            trace.state, trace.paused = "stopped", None
+            if isinstance(error, Exception) and not isinstance(error, StoppedError):
+                trace.error = error
             raise
         finally:
             self._pulse = None  # It leads back to this tracer, which would then outlive its use.
-            self._tell([])
+            self._tell()
         return trace
 
-    def _tell(self, tensors: list[Tensor]) -> None:
-        for listener in self._listeners:
-            listener(self.trace, tensors)
+    def _tell(self, tensors: Iterable[Tensor] = ()) -> None:
+        news, self._untold = [*self._untold.values(), *tensors], {}
+        for listener in self.listeners:
+            listener(self.trace, news)
+        self._told_at = time.monotonic()
+
+    def _wait_at(self, stop: Stop) -> None:
+        trace = self.trace
+        trace.paused = stop
+        self._tell()
+        while not (trace.stop_wanted or stop.released.wait(PULSE_SECONDS)):
+            pass
+        self._tell(stop.replaced)
+        if trace.stop_wanted:
+            raise StoppedError("The run was stopped.")
 
     def _run_around_faults(self) -> Finding | None:
         """Returns the fault that belongs to no node, if one ends the trace."""
@@ -87,7 +116,11 @@ class Tracer:
         while True:
             tapped = self._model.tapped_program(self._replay.programs, skip)
             self._refusals = tapped.refusals
-            fault = self._attempt(tapped)
+            try:
+                fault = self._attempt(tapped, "in step" if self._debugger else "batched")
+            except _Replaced as change:
+                skip |= Skip(replaced=frozenset(change.args))
+                continue
             more = self._blame(tapped, fault) if fault else None
             if more is None:
                 more = tapped.widened(self._value_of)
@@ -105,7 +138,7 @@ class Tracer:
         if blame.tap:
             self._unwatched.append(unwatched_value(blame.tap, blame.message))
             return Skip(taps=frozenset([blame.tap]))
-        if not (blame.nodes or fault.loading or self._attempt(tapped, unbatched=True)):
+        if not (blame.nodes or fault.loading or self._attempt(tapped, "at once")):
             return None
         named = _Culprit(blame.nodes, fault, blame.message)
         culprit = named if blame.nodes else self._search(tapped, fault)
@@ -122,7 +155,7 @@ class Tracer:
         tensor = self.trace.of(value)
         return tensor.numpy() if tensor else None
 
-    def _attempt(self, tapped: TappedProgram, unbatched: bool = False) -> Fault | None:
+    def _attempt(self, tapped: TappedProgram, pace: Pace) -> Fault | None:
         replay, values = self._replay, self._source.graph.values
         fetch = partial(replay.fetch, tapped)
 
@@ -134,14 +167,28 @@ class Tracer:
                 if r.slot < len(values)  # The rest are the keys of maps.
             ]
             self._latest = tensors[-1] if tensors else self._latest
-            self._tell(self.trace.add(tensors))
+            news = self.trace.add(tensors)
+            self._untold |= {tensor.value: tensor for tensor in news}
+            if self._debugger and news and pace == "in step":
+                self._pause_for(self._debugger, news[-1])
 
         self._latest = None
         try:
-            engine.record(tapped.program, replay.feed, replay.tape, take, self._pulse, unbatched)
+            engine.record(tapped.program, replay.feed, replay.tape, take, self._pulse, pace)
         except Fault as fault:
             return fault
         return None
+
+    def _pause_for(self, debugger: Debugger, tensor: Tensor) -> None:
+        replaced = []
+        for stop in debugger.stops_for(self.trace, tensor):
+            self._wait_at(stop)
+            replaced += stop.replaced
+        if replaced:
+            self._replay.tape |= {
+                (t.value.index, t.reading.occurrence): t.numpy() for t in replaced
+            }
+            raise _Replaced(*(tensor.value for tensor in replaced))
 
     def _search(self, tapped: TappedProgram, fault: Fault) -> _Culprit | None:
         """Find the node that the runtime did not name, by leaving out more and more."""

@@ -18,7 +18,18 @@ if TYPE_CHECKING:
     from layerscope.api.model import Model
 
 VARIABLE = re.compile(r"\$(\w+)|\{(\w+)\}")
-PICTURE_OPTIONS = ("order", "scale", "mean", "std", "fit", "align", "pad", "size", "layout")
+PICTURE_OPTIONS = (
+    "order",
+    "scale",
+    "mean",
+    "std",
+    "fit",
+    "align",
+    "pad",
+    "size",
+    "layout",
+    "batch",
+)
 
 
 class Parser(argparse.ArgumentParser):
@@ -59,6 +70,15 @@ class Call:
         options = vars(self.options)
         model = load(self.resolve(options["model"]), function=options.get("function"))
         return model.stage(options["stage"]) if options.get("stage") else model
+
+    def decoding(self) -> dict[str, Any]:
+        labels, decoder = self.options.labels, self.options.decoder
+        own = self.variables.get(decoder)
+        return {
+            "labels": labels and self.resolve(labels),
+            "decoder": own if callable(own) else decoder,
+            "threshold": self.options.threshold,
+        }
 
     def inputs(self, model: "Model") -> Any:
         from layerscope.inputs.feed import assign
@@ -151,7 +171,17 @@ def add_inputs(parser: Parser) -> None:
     add("--align", choices=["center", "top-left"])
     add("--pad", type=int, help="the padding's grey level (114)")
     add("--size", type=size, metavar="WxH", help="for an input of flexible size")
+    add("--batch", type=int, metavar="N", help="copies of it, for an input of flexible batch")
     add("--layout", choices=["nchw", "nhwc"], type=str.lower, help="if the model leaves it open")
+
+
+def add_decoding(parser: Parser) -> Any:
+    group = parser.add_argument_group("reading the outputs")
+    add = group.add_argument
+    add("--labels", metavar="FILE", help="the classes' names, one a line or in JSON")
+    add("--decoder", help="nms, yolov5, yolov8, yolox, end-to-end, ssd, classes or mask")
+    add("--threshold", type=float, help="the least score of a box (0.25)")
+    return group
 
 
 # argparse names these functions in its messages.

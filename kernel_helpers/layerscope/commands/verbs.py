@@ -1,13 +1,13 @@
 """Each verb: its arguments, and what it does with them."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from layerscope.commands.arguments import Call, Parser, add_inputs, model_parser
+from layerscope.commands.arguments import Call, Parser, add_decoding, add_inputs, model_parser
 from layerscope.core.errors import UsageError
+from layerscope.core.files import truncated_name
 
 if TYPE_CHECKING:
     from layerscope.api.tables import Report
@@ -94,13 +94,24 @@ def _shapes(call: Call) -> Outcome:
 def _predict_arguments(parser: Parser) -> None:
     _run_arguments(parser)
     parser.add_argument("-o", "--output", metavar="FILE.npz", help="also save the outputs")
+    add = add_decoding(parser).add_argument
+    add("--draw", metavar="FILE.png", help="save the photo with its boxes or mask")
+    add("--try-preparations", action="store_true", help="rank the usual orders and scalings")
 
 
 def _predict(call: Call) -> Outcome:
-    model = call.model()
-    prediction = model.predict(call.inputs(model), runtime=call.options.runtime)
-    if call.options.output:
-        prediction.save(call.path(call.options.output))
+    model, options = call.model(), call.options
+    wishes = call.decoding() | {"runtime": options.runtime}
+    if options.try_preparations:
+        ranking = model.try_preparations(call.inputs(model), **wishes)
+        return Outcome(ranking, ranking.report, lambda: {"ranking": [a.to_json() for a in ranking]})
+    prediction = model.predict(call.inputs(model), **wishes)
+    if options.output:
+        prediction.save(call.path(options.output))
+    if options.draw:
+        from layerscope.analyses.pictures.paint import save_picture
+
+        save_picture(prediction.draw(), call.path(options.draw))
     return Outcome(
         prediction,
         prediction.report,
@@ -108,6 +119,7 @@ def _predict(call: Call) -> Outcome:
             "model": model.name,
             "inputs": [item.to_json() for item in prediction.inputs.values()],
             "outputs": [tensor.to_json() for tensor in prediction.tensors],
+            "decoded": prediction.reading and prediction.reading.to_json(),
         },
     )
 
@@ -131,7 +143,7 @@ def _truncate(call: Call) -> Outcome:
     if call.options.output:
         path = call.path(call.options.output)
     else:
-        path = re.sub(r"[^\w.-]", "_", Path(model.name).stem) + f".truncated{head.source.suffix}"
+        path = truncated_name(model.name, head.source.suffix)
         if Path(path).exists():
             raise UsageError(f"`{path}` exists. Name the file to write with `-o`.")
     saved = head.save(path)

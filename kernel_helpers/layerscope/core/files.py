@@ -1,6 +1,7 @@
 """Paths that users give, and writing to them safely."""
 
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -35,6 +36,10 @@ def is_package(path: PathLike) -> bool:
     named = Path(path).suffix.lower() in (".mlpackage", ".mlmodelc")
     marked = any(os.path.isfile(Path(path, mark)) for mark in ("Manifest.json", "coremldata.bin"))
     return os.path.isdir(path) and (named or marked)
+
+
+def truncated_name(original: str, suffix: str) -> str:
+    return re.sub(r"[^\w.-]", "_", Path(original).stem) + f".truncated{suffix}"
 
 
 def file_to_write(path: PathLike, may_be_package: bool = False) -> Path:

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from layerscope.core.dtypes import Array
 
 # The custom operators of a traced program. Each has an integer attribute, `slot`.
 TAP_DOMAIN = "layerscope"
 TAP = "Tap"  # watches its input
-REPLAY = "Replay"  # passes a random tensor on, or the one recorded in an earlier run
+REPLAY = "Replay"  # passes a tensor on, or the one that the tape has for it
 CALL = "Call"  # hands its input to one of the program's `calls`, and gives what that returns
 # A traced program's only output. The runtime insists on one, and real ones would stay in memory.
 DONE = "layerscope:done"
@@ -18,8 +18,12 @@ DONE = "layerscope:done"
 TINY = 64  # A tensor of up to this many elements travels whole.
 KEPT_ITERATIONS = 100
 
+# How readings leave a worker: in batches; one by one, so that a crash loses none; or one by one,
+# with the run waiting until each has been taken in.
+Pace = Literal["batched", "at once", "in step"]
 Feed = dict[str, Any]
-# What random operators gave, by slot and occurrence. `None` marks one past the size limit.
+# What random operators gave, and what a user put in a tensor's place, by slot and occurrence.
+# `None` marks one past the size limit.
 Tape = dict[tuple[int, int], Array | None]
 
 
@@ -56,3 +60,4 @@ class Reading(NamedTuple):
     shape: tuple[int, ...]
     statistics: Statistics | None  # left for later when `content` is the whole tensor
     content: bytes | list[str] | None  # a tiny tensor's bytes, or the first strings
+    seconds: float  # that the run spent just before this tap, over all its firings so far

@@ -31,6 +31,7 @@ class Skip:
     taken: frozenset[Body] = frozenset()  # branches whose siblings are left out
     # Inputs that the program makes for itself: the C API cannot create an empty sequence.
     empty_sequences: frozenset[Value] = frozenset()
+    replaced: frozenset[Value] = frozenset()  # tensors that the tape may give instead
 
     def __or__(self, other: "Skip") -> "Skip":
         return Skip(*map(frozenset.union, vars(self).values(), vars(other).values()))

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from numbers import Number
 from pathlib import Path
@@ -27,7 +27,8 @@ from layerscope.inputs.arrays import (
 )
 from layerscope.inputs.hints import Hints, read_hints
 from layerscope.inputs.image import ImageInput
-from layerscope.inputs.layout import picture_layout
+from layerscope.inputs.layout import picture_layout, sides_of
+from layerscope.inputs.letterbox import Placement, place
 from layerscope.inputs.made_up import left_out, make_up
 from layerscope.inputs.pixels import prepare_picture
 from layerscope.inputs.prepared import PreparedInput, Step
@@ -39,6 +40,29 @@ class Inputs:
 
     prepared: dict[Value, PreparedInput]
     mismatches: dict[Value, Finding]
+    sizes: Mapping[str, int] = field(default_factory=dict)  # chosen for made-up inputs' open axes
+
+    @property
+    def picture(self) -> PreparedInput | None:
+        """The first that is one."""
+        return next((item for item in self.prepared.values() if item.picture), None)
+
+    @property
+    def placement(self) -> Placement | None:
+        """How the picture lies in its input. An array in the shape of one fills it."""
+        if self.picture:
+            return self.picture.mapping
+        for port, item in self.prepared.items():
+            layout = picture_layout(port)
+            if layout and np.ndim(item.value) >= 3:
+                height, width = sides_of(item.value.shape, layout.channel_axis)
+                return place((width, height), (width, height), "stretch", "center")
+        return None
+
+    @property
+    def given(self) -> dict[str, PreparedInput]:
+        """All but the made-up ones, which would have to follow a change to these."""
+        return {name: item for name, item in self.by_name.items() if item.origin != "made-up"}
 
     @property
     def by_name(self) -> dict[str, PreparedInput]:
@@ -60,6 +84,7 @@ def prepare_inputs(
     metadata: Mapping[str, str],
     folder: Path | None,
     state: Mapping[str, Any],
+    chosen_sizes: Mapping[str, int],
 ) -> Inputs:
     """What is not given is made up."""
     hints = cache(lambda: list(read_hints(metadata, folder)))
@@ -74,7 +99,7 @@ def prepare_inputs(
         for port, item in prepared.items()
         if (finding := find_mismatch(port, item.value))
     }
-    sizes = {
+    sizes = dict(chosen_sizes) | {
         name: size
         for port, item in prepared.items()
         if port not in mismatches and isinstance(item.value, np.ndarray)
@@ -93,7 +118,8 @@ def prepare_inputs(
             value = make_up(port, sizes)
             step = Step(f"made-up {value_text(value)}")
             prepared[port] = PreparedInput(port.name, value, "made-up", (step,))
-    return Inputs(dict(sorted(prepared.items(), key=lambda pair: pair[0].index)), mismatches)
+    in_order = dict(sorted(prepared.items(), key=lambda pair: pair[0].index))
+    return Inputs(in_order, mismatches, chosen_sizes)
 
 
 def assign(graph: Graph, given: Any, already_given: Container[str] = ()) -> dict[Value, Any]:
@@ -129,7 +155,7 @@ def _only_taker(ports: Sequence[Value], given: Any) -> Value:
     ports = [port for port in ports if left_out(port.type) is None] or ports
     takers = list(ports)
     if len(ports) > 1 and is_picture(given):
-        takers = [port for port in ports if _is_for_pictures(port)]
+        takers = [port for port in ports if is_for_pictures(port)]
     elif len(ports) > 1 and hasattr(given, "__array__"):
         takers = [p for p in ports if not find_mismatch(p, own_copy(given, p.type, p.name))]
     if len(takers) != 1:
@@ -141,7 +167,7 @@ def _only_taker(ports: Sequence[Value], given: Any) -> Value:
     return takers[0]
 
 
-def _is_for_pictures(port: Value) -> bool:
+def is_for_pictures(port: Value) -> bool:
     pixels = port.dtype is None or is_float(port.dtype) or port.dtype.itemsize == 1
     return pixels and "mask" not in port.name.lower() and picture_layout(port) is not None
 
@@ -157,6 +183,8 @@ def is_picture(item: Any) -> bool:
 
 def _prepare(port: Value, item: Any, hints: Callable[[], Sequence[Hints]]) -> PreparedInput:
     label = ""
+    if isinstance(item, PreparedInput):
+        return item
     if _is_array_file(item):
         label, item = f"{Path(item).name} ", _array_for(port, existing_file(item))
     elif port.type.colours == "float16 grey" and getattr(item, "mode", None) == "F":

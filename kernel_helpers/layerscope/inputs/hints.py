@@ -51,14 +51,17 @@ def read_hints(metadata: Mapping[str, str], folder: Path | None) -> Iterator[Hin
     """The nearest source first."""
     lowered = {key.lower(): text.strip().lower() for key, text in metadata.items()}
     yield _from_metadata({key: text for key, text in lowered.items() if text not in UNSET})
-    if folder:
-        # Hugging Face repositories keep their exports one folder below the config.
-        places = [folder, folder.parent] if folder.name == "onnx" else [folder]
-        if file := next((p / CONFIG for p in places if (p / CONFIG).is_file()), None):
-            try:
-                yield _from_config(json.loads(file.read_bytes()))
-            except (OSError, ValueError) as error:
-                raise UsageError(f"Cannot use `{file}`: {error}") from None
+    files = (place / CONFIG for place in folders_around(folder))
+    if file := next(filter(Path.is_file, files), None):
+        try:
+            yield _from_config(json.loads(file.read_bytes()))
+        except (OSError, ValueError) as error:
+            raise UsageError(f"Cannot use `{file}`: {error}") from None
+
+
+def folders_around(folder: Path | None) -> list[Path]:
+    """Hugging Face repositories keep their exports one folder below the config."""
+    return [] if folder is None else [folder, folder.parent] if folder.name == "onnx" else [folder]
 
 
 def _from_metadata(metadata: Mapping[str, str]) -> Hints:

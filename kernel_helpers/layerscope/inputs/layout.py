@@ -2,12 +2,14 @@
 
 import re
 from dataclasses import dataclass
+from typing import TypeVar
 
 from layerscope.core.dtypes import dtype_text
 from layerscope.core.graph import Value
 from layerscope.core.text import Dimension
 from layerscope.inputs.image import Layout
 
+Size = TypeVar("Size", bound=Dimension)
 CHANNEL_COUNTS = (1, 3, 4)
 SMALLEST_SIDE = 5
 CHANNEL_NAME = re.compile(r"chan|^c$", re.IGNORECASE)
@@ -23,6 +25,7 @@ class PictureLayout:
     width: Dimension
     channel_axis: int | None  # -3 or -1; None for a grey picture without one
     assumed: bool = False
+    takes_batch: bool = False  # Its first axis may have any size.
 
     @property
     def name(self) -> str:
@@ -38,7 +41,7 @@ def picture_layout(port: Value, wanted: Layout | None = None) -> PictureLayout |
         return _layout(port.shape or (None,) * 4, -3, 1 if "grey" in colours else 3)
     shape = (None,) * 4 if port.shape is None else port.shape
     axes = {"nchw": [-3], "nhwc": [-1], None: [-3, -1]}[wanted] if len(shape) >= 3 else []
-    possible = [axis for axis in axes if all(_fits(s, wanted) for s in _sides(shape, axis))]
+    possible = [axis for axis in axes if all(_fits(s, wanted) for s in sides_of(shape, axis))]
     for axis in possible:
         if (channels := shape[axis]) in CHANNEL_COUNTS:
             return _layout(shape, axis, int(channels or 0))
@@ -53,7 +56,7 @@ def picture_layout(port: Value, wanted: Layout | None = None) -> PictureLayout |
     return None
 
 
-def _sides(shape: tuple[Dimension, ...], channel_axis: int | None) -> tuple[Dimension, ...]:
+def sides_of(shape: tuple[Size, ...], channel_axis: int | None) -> tuple[Size, ...]:
     return shape[-3:-1] if channel_axis == -1 else shape[-2:]
 
 
@@ -71,8 +74,9 @@ def _layout(
     shape: tuple[Dimension, ...], axis: int | None, channels: int, assumed: bool = False
 ) -> PictureLayout:
     leading = tuple(s if isinstance(s, int) else 1 for s in shape[: -2 if axis is None else -3])
-    height, width = _sides(shape, axis)
-    return PictureLayout(leading, channels, height, width, axis, assumed)
+    height, width = sides_of(shape, axis)
+    takes_batch = bool(leading) and not isinstance(shape[0], int)
+    return PictureLayout(leading, channels, height, width, axis, assumed, takes_batch)
 
 
 def _convolved_channels(port: Value) -> int | None:

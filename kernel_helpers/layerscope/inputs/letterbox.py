@@ -1,6 +1,7 @@
 """Fitting a picture to a size, and finding the way back."""
 
 from dataclasses import dataclass
+from math import ceil
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
@@ -38,6 +39,20 @@ class Placement:
         given = np.asarray(coordinates, np.float64)
         points = given.reshape(-1, 2) * np.divide(self.scaled, self.original) + self.offset
         return np.reshape(points, given.shape)
+
+    def unpadded(self, shape: tuple[int, ...]) -> tuple[slice, slice]:
+        """The rows and columns on the original, in a plane of any size that covers the canvas."""
+        box = np.clip(self.from_original((0, 0, *self.original)), 0, self.size * 2)
+        left, top, right, bottom = box * np.tile(np.divide(shape[::-1], self.size), 2)
+        return slice(int(top), ceil(bottom)), slice(int(left), ceil(right))
+
+    def onto_original(self, layer: Image.Image, size: Size, smooth: bool = False) -> Image.Image:
+        """A picture that covers the canvas, as it lies over the original at this `size`."""
+        box = self.from_original((0, 0, *self.original)) * np.tile(
+            np.divide(layer.size, self.size), 2
+        )
+        resample = Image.Resampling.BILINEAR if smooth else Image.Resampling.NEAREST
+        return layer.transform(size, Image.Transform.EXTENT, box.tolist(), resample)
 
 
 class Letterboxed(NamedTuple):

@@ -61,7 +61,18 @@ def _floats(declared: ValueType) -> bool:
     return declared.dtype is None or is_float(declared.dtype)
 
 
+def open_axes(port: Value) -> dict[str, int]:
+    """Those whose size is free, by the key that `make_up` looks for: a name, or else a place."""
+    axes = enumerate(port.shape or ())
+    return {size or f"{port.name}[{at}]": at for at, size in axes if not isinstance(size, int)}
+
+
 def _shape(port: Value, declared: ValueType, sizes: Mapping[str, int]) -> tuple[int, ...]:
+    chosen = {at: sizes[key] for key, at in open_axes(port).items() if key in sizes}
+    return tuple(chosen.get(at, n) for at, n in enumerate(_usual_shape(port, declared, sizes)))
+
+
+def _usual_shape(port: Value, declared: ValueType, sizes: Mapping[str, int]) -> tuple[int, ...]:
     if declared.feature and declared.feature.usual is not None:
         return declared.feature.usual
     if declared.shape is None:

@@ -1,5 +1,6 @@
 """Opening a picture the way a person sees it: upright, opaque and in 8 bits."""
 
+import io
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +10,6 @@ from PIL import ExifTags, Image, ImageOps
 from layerscope.core.errors import UsageError
 from layerscope.core.files import PathLike, existing_file
 from layerscope.core.text import shape_text
-
-PictureSource = PathLike | Image.Image | np.ndarray[Any, Any]
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,12 @@ class Picture:
         return pixels if pixels.mode == mode else pixels.convert(mode)
 
 
+PictureSource = PathLike | Image.Image | np.ndarray[Any, Any] | Picture
+
+
 def open_picture(source: PictureSource) -> Picture:
+    if isinstance(source, Picture):
+        return source
     if isinstance(source, np.ndarray):
         return _upright(_from_array(source), "picture")
     in_memory = isinstance(source, Image.Image)
@@ -41,6 +45,15 @@ def open_picture(source: PictureSource) -> Picture:
     except Exception as error:  # Pillow's decoders raise every kind.
         what = "the PIL image" if in_memory else f"`{source}` as a picture"
         raise UsageError(f"Cannot read {what}: {str(error) or 'it is closed'}") from None
+
+
+def read_picture(data: bytes, label: str) -> Picture:
+    try:
+        return _upright(Image.open(io.BytesIO(data)), label)
+    except UsageError:
+        raise
+    except Exception:
+        raise UsageError(f"Cannot read `{label}` as a picture.") from None
 
 
 def _from_array(array: np.ndarray[Any, Any]) -> Image.Image:

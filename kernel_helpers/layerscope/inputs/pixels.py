@@ -14,6 +14,7 @@ from layerscope.inputs.hints import Hints, Normalisation
 from layerscope.inputs.image import ImageInput, Order, PerChannel
 from layerscope.inputs.layout import PictureLayout, picture_layout
 from layerscope.inputs.letterbox import Placement, Size, checked_size, draw, place
+from layerscope.inputs.made_up import MAX_ELEMENTS
 from layerscope.inputs.picture import open_picture
 from layerscope.inputs.prepared import PreparedInput, Step
 
@@ -49,7 +50,7 @@ def prepare_picture(port: Value, wish: ImageInput, hints: AskModel) -> PreparedI
     tables = _tables(normalisation, layout.channels, dtype, port)
     planes = [table[pixels[..., channel]] for channel, table in enumerate(tables)]
     one = np.stack(planes, layout.channel_axis) if layout.channel_axis else planes[0]
-    array = np.tile(one, (*layout.leading, *[1] * one.ndim))
+    array = np.tile(one, (*_copies(port, layout, wish.batch, one.size), *[1] * one.ndim))
 
     copies = array.size // one.size
     steps = [
@@ -63,7 +64,18 @@ def prepare_picture(port: Value, wish: ImageInput, hints: AskModel) -> PreparedI
         not colours and Step(f"{layout.name} {dtype_text(dtype)}", layout.assumed),
     ]
     told = tuple(step for step in steps if step)
-    return PreparedInput(port.name, array, "picture", told, fitted, placement)
+    again = replace(wish, source=picture)
+    return PreparedInput(port.name, array, "picture", told, fitted, placement, again)
+
+
+def _copies(port: Value, layout: PictureLayout, batch: int | None, size: int) -> tuple[int, ...]:
+    if batch is None or (batch,) == (layout.leading[:1] or (1,)):
+        return layout.leading
+    if not layout.takes_batch:
+        raise UsageError(f"Input `{port.name}` takes {port.type}, so its batch cannot be {batch}.")
+    if batch * size > MAX_ELEMENTS:
+        raise UsageError(f"A batch of {batch} would hold over {MAX_ELEMENTS:,} values.")
+    return batch, *layout.leading[1:]
 
 
 def _as_image(colours: Colours, wish: ImageInput) -> tuple[Order, Normalisation, Step, Step]:

@@ -6,7 +6,9 @@ from typing import Any, Literal
 from PIL import Image
 
 from layerscope.core.text import list_text, printable
+from layerscope.inputs.image import ImageInput
 from layerscope.inputs.letterbox import Placement
+from layerscope.inputs.picture import open_picture
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,17 @@ class PreparedInput:
     steps: tuple[Step, ...]
     picture: Image.Image | None = None
     mapping: Placement | None = None
+    wish: ImageInput | None = None  # Its source is the opened photo.
+
+    @property
+    def photo(self) -> Image.Image | None:
+        """The original picture, upright."""
+        return open_picture(self.wish.source).converted("RGB") if self.wish else None
+
+    @property
+    def is_guessed(self) -> bool:
+        """Whether nothing said how to order and scale its pixels."""
+        return any(step.assumed and step.topic in ("order", "range") for step in self.steps)
 
     @property
     def credits(self) -> str:

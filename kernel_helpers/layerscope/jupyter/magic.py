@@ -6,7 +6,14 @@ from typing import Any
 
 from IPython.core.magic import no_var_expand
 
-from layerscope.commands.arguments import Call, Parser, add_inputs, model_parser, split_words
+from layerscope.commands.arguments import (
+    Call,
+    Parser,
+    add_decoding,
+    add_inputs,
+    model_parser,
+    split_words,
+)
 from layerscope.commands.verbs import VERBS, verbs_help
 from layerscope.core.errors import UsageError
 from layerscope.jupyter.completion import ScopeMatcher
@@ -37,6 +44,7 @@ def register(shell: Any) -> None:
 def view_parser() -> Parser:
     parser = model_parser("%scope", DESCRIPTION, verbs_help())
     add_inputs(parser)
+    add_decoding(parser)
     return parser
 
 
@@ -63,9 +71,9 @@ def _view(call: Call) -> Any:
     from layerscope.jupyter.widget import view
 
     if isinstance(given := call.resolve(call.options.model), Trace):
-        return view(given, call.inputs(given.model))
+        return view(given, call.inputs(given.model), **call.decoding())
     model = call.model()
-    return view(model, call.inputs(model))
+    return view(model, call.inputs(model), **call.decoding())
 
 
 def _last_expression(shell: Any, cell: str) -> Any:

@@ -1,36 +1,68 @@
 """What crosses the comm. `extension/src/protocol.ts` mirrors this file.
 
-The page sends `{id, type, ...}` and always gets `{reply: id, result}` or `{reply: id, error}`,
-with any bytes as a buffer. The kernel also sends `{event, ...}` unasked. Nodes, values and bodies
-are referred to by their ids in requests, and by their positions in the structure elsewhere.
+The page sends `{id, type, target, options}` and always gets `{reply: id, result}` or
+`{reply: id, error}`, with any bytes as a buffer. The kernel also sends `{event, ...}` unasked.
+Nodes, values and bodies go by their ids in requests, and by their positions in bulk data.
 """
 
-import base64
-import io
 import json
 import zlib
 from collections.abc import Iterable
+from dataclasses import dataclass
+from math import isfinite
 from typing import Any
 
 import numpy as np
 
+from layerscope.analyses.overlays import OVERLAYS
+from layerscope.analyses.pictures.paint import data_url, shrunk
 from layerscope.api.model import Model
 from layerscope.api.tensor import Tensor
 from layerscope.api.trace import Trace
 from layerscope.core.dtypes import dtype_text
+from layerscope.core.errors import LayerscopeError, UsageError
 from layerscope.core.graph import Node, Value
+from layerscope.core.overlay import Overlay
 from layerscope.core.text import number_text, shape_text
 from layerscope.inputs.arrays import value_text
+from layerscope.inputs.feed import is_for_pictures
+from layerscope.inputs.image import SCALINGS, scaling_of
+from layerscope.inputs.layout import picture_layout
+from layerscope.inputs.made_up import open_axes
 from layerscope.inputs.prepared import PreparedInput
 
 Json = dict[str, Any]
 
 ABSENT = -1
-THUMBNAIL = (192, 96)
+THUMBNAIL = 128
 ATTRIBUTE_ITEMS = 24
 ATTRIBUTE_CHARACTERS = 400
 FINDINGS = 50
 WEIGHT_BYTES = 64 << 20  # the most that Netron may fetch at once
+UPLOAD_BYTES = 256 << 20  # of a picture
+
+
+@dataclass(frozen=True)
+class Request:
+    """Nothing in it can be trusted to have the type that it should."""
+
+    id: str
+    target: str
+    options: Json
+    data: bytes
+
+    def text(self, name: str) -> str:
+        return str(self.options.get(name) or "")
+
+    def number(self, name: str, most: int = 1 << 62, least: int = 0) -> int:
+        number = self.options.get(name, least)
+        if not (isinstance(number, int) and least <= number <= most):
+            raise UsageError(f"`{name}` is a whole number from {least:,} to {most:,}.")
+        return number
+
+
+def error_text(error: Exception) -> str:
+    return str(error) if isinstance(error, LayerscopeError) else f"{type(error).__name__}: {error}"
 
 
 def pack(content: Json) -> bytes:
@@ -62,6 +94,7 @@ def structure(model: Model) -> Json:
 
     return {
         "name": model.name,
+        "overlays": [[name, empty.title] for name, (empty, _) in OVERLAYS.items()],
         "bodies": [
             {
                 "id": body.id,
@@ -105,23 +138,40 @@ def live(tensor: Tensor) -> Json:
     return entry
 
 
-def run(trace: Trace, number: int, error: str | None) -> Json:
+def run(trace: Trace, number: int, is_ours: bool) -> Json:
     return {
         "number": number,
         "state": trace.state,
-        "error": error,
+        "error": error_text(trace.error) if trace.error else None,
         "findings": [finding.to_json() for finding in trace.findings[:FINDINGS]],
         "expected": trace.model.tensor_count,
+        "paused": stop.node.id if (stop := trace.paused) else None,
+        "steerable": is_ours,
     }
 
 
-def prepared_input(item: PreparedInput) -> Json:
-    entry = item.to_json()
-    if item.picture:
-        small, file = item.picture.copy(), io.BytesIO()
-        small.thumbnail(THUMBNAIL)
-        small.save(file, "PNG", compress_level=1)
-        entry["picture"] = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+def overlay(own: Overlay) -> Json:
+    values = [[node.index, float(n)] for node, n in own.values.items() if isfinite(n)]
+    return vars(own) | {"values": values}
+
+
+def prepared_input(port: Value, item: PreparedInput) -> Json:
+    """With what the page may change about it."""
+    entry = item.to_json() | {"takesPicture": is_for_pictures(port)}
+    if item.origin == "made-up" and isinstance(item.value, np.ndarray):
+        entry["axes"] = [[key, item.value.shape[at]] for key, at in open_axes(port).items()]
+    if item.picture and (wish := item.wish) and (layout := picture_layout(port, wish.layout)):
+        entry["picture"] = data_url(shrunk(item.picture, THUMBNAIL))
+        entry["settings"] = {
+            "size": item.picture.size,
+            "openSides": [not isinstance(side, int) for side in (layout.width, layout.height)],
+            "batch": item.value.shape[0] if layout.takes_batch else None,
+            "fit": wish.fit,
+            "align": wish.align,
+            "order": wish.order or "",
+            "scaling": scaling_of(wish) or "",
+            "scalings": [] if port.type.colours else list(SCALINGS),
+        }
     return entry
 
 

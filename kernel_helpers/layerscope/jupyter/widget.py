@@ -1,21 +1,34 @@
 """`ls.view`: the viewer as a notebook widget."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import anywidget
 import traitlets
+from IPython.display import DisplayHandle, display
 
+from layerscope.analyses.overlays import overlay_of
+from layerscope.api.drawing import Svg, draw_graph
 from layerscope.api.loading import load
 from layerscope.api.model import Model
+from layerscope.api.prediction import Decoding
+from layerscope.api.tables import SHOWN_FINDINGS
 from layerscope.api.trace import Trace
 from layerscope.core.errors import UsageError
+from layerscope.core.files import PathLike
 from layerscope.core.graph import Node, Value
+from layerscope.core.overlay import Overlay
+from layerscope.jupyter import hub
+from layerscope.jupyter.catalogue import VIEWS
 from layerscope.jupyter.protocol import Json, pack, structure
+from layerscope.jupyter.requests import answer
 from layerscope.jupyter.session import Session
 
 STATIC = Path(__file__).with_name("static")
+STILL_ROWS, STILL_SECONDS = 24, 0.5
+HEIGHT = 780
 
 
 class View(anywidget.AnyWidget):
@@ -24,16 +37,52 @@ class View(anywidget.AnyWidget):
     # As text: given paths, anywidget would watch them for changes from a thread.
     _esm = (STATIC / "widget.js").read_text("utf-8")
     _css = (STATIC / "widget.css").read_text("utf-8")
-    height = traitlets.Int(680, min=240, help="In pixels.").tag(sync=True)
+    height = traitlets.Int(HEIGHT, min=240, help="In pixels.").tag(sync=True)
     # What a page draws before the kernel answers. Emptied then, so that saved notebooks stay small.
     _structure = traitlets.Bytes().tag(sync=True)
     _run = traitlets.Bytes().tag(sync=True)
 
-    def __init__(self, subject: Model | Trace, **traits: Any) -> None:
+    def __init__(self, subject: Model | Trace, decoding: Decoding, **traits: Any) -> None:
         model = subject.model if isinstance(subject, Trace) else subject
         super().__init__(_structure=pack(structure(model)), **traits)
-        self._session = Session(subject, self._deliver, self._greet)
-        self.on_msg(lambda _widget, request, _buffers: self._session.handle(request))
+        self._session = Session(subject, self._greet, decoding)
+        self._drawing = threading.Lock()
+        VIEWS[self] = (self._session, False)
+        self.on_msg(lambda _widget, request, buffers: self._receive(request, buffers))
+
+    def _receive(self, request: Any, buffers: Sequence[Any]) -> None:
+        session = self._session
+        was_shown = self._deliver in session.pages
+        answer(lambda: session, self._deliver, request, buffers)
+        if (is_shown := self._deliver in session.pages) != was_shown:
+            session.end_greeting()
+            VIEWS[self] = (session, is_shown)
+            hub.announce()
+
+    def _ipython_display_(self) -> None:
+        """The widget, then a picture for readers without a kernel, which a live page hides."""
+        VIEWS[self] = (self._session, True)
+        data, metadata = self._repr_mimebundle_() or ({}, {})
+        display(data, metadata=metadata, raw=True)
+        # Without a page, as under nbconvert, an update after the cell has ended would be lost.
+        self._session.wait(STILL_SECONDS)
+        handle = DisplayHandle()
+        with self._drawing:
+            self._session.on_settled = lambda: self._redraw(handle)
+            handle.display(self._still(), raw=True)
+
+    def _redraw(self, handle: Any) -> None:
+        with self._drawing:
+            handle.update(self._still(), raw=True)
+
+    def _still(self) -> dict[str, str]:
+        trace = self._session.trace
+        findings = map(repr, trace.findings[:SHOWN_FINDINGS] if trace is not None else ())
+        picture = draw_graph(self.model, trace, STILL_ROWS)
+        return {
+            "image/svg+xml": picture._repr_svg_(),
+            "text/plain": "\n".join([repr(self), *findings]),
+        }
 
     def _greet(self, run: Json | None) -> None:
         self._run = pack(run) if run else b""
@@ -49,21 +98,39 @@ class View(anywidget.AnyWidget):
 
     @property
     def trace(self) -> Trace | None:
-        """The trace on show, once its run has ended."""
+        """The trace on show, once its run has ended or waits at a breakpoint."""
         self._session.wait()
         return self._session.trace
 
     @property
     def selected(self) -> Node | Value | None:
-        return self._session.selected
+        return self.model.selected
 
     def select(self, name: str | None) -> None:
         """Go to a node or tensor."""
-        self._session.select(None if name is None else self.model.directory.find(name))
+        self.model.select(name)
 
     def run(self, inputs: Any = None) -> None:
         """Trace other inputs in the background, for this view alone."""
         self._session.start(inputs)
+
+    def break_at(self, *names: str, nan: bool = False) -> None:
+        """Have its own runs wait after these nodes, and with `nan` where a NaN or Inf arises."""
+        self._session.break_at(list(map(self.model.breakpoint_at, names)), nan)
+
+    def colour_by(self, overlay: str | Mapping[str, float] | None, title: str = "Value") -> None:
+        """An overlay's name, as for `Trace.overlay`, or your own number for each node's name."""
+        if isinstance(overlay, Mapping):
+            values = {self.model.breakpoint_at(name): float(n) for name, n in overlay.items()}
+            self._session.colour_by(Overlay(title, values))
+        else:
+            if overlay is not None:
+                overlay_of(overlay, ())  # It refuses an unknown name.
+            self._session.colour_by(overlay)
+
+    def svg(self, path: PathLike | None = None, rows: int | None = None) -> Svg:
+        """As `Trace.svg`."""
+        return draw_graph(self.model, self.trace, rows).saved(path)
 
     def stop(self) -> None:
         self._session.stop()
@@ -71,6 +138,7 @@ class View(anywidget.AnyWidget):
     def close(self) -> None:
         if hasattr(self, "_session"):  # A widget that failed to start is closed too.
             self._session.close()
+            VIEWS.pop(self, None)
         super().close()
 
     def __repr__(self) -> str:
@@ -78,20 +146,30 @@ class View(anywidget.AnyWidget):
         return "\n".join([repr(self.model), *map(repr, inputs)])
 
 
-def view(source: Any, inputs: Any = None, *, height: int = 680) -> View:
+def view(source: Any, inputs: Any = None, *, height: int = HEIGHT, **reading: Any) -> View:
     """Draw a model, and run it on `inputs` to fill in the shapes.
 
     `source` is whatever `ls.load` takes, a `Model` or a `Trace`. The view of a model follows its
-    later calls of `trace`. The view of a trace stays on that trace.
+    later calls of `trace`. The view of a trace stays on that trace. `labels`, `decoder`,
+    `threshold` and `overlap` are as for `predict`.
     """
+    decoding = Decoding.of(**reading)
     if isinstance(source, Trace):
         if inputs is not None:
             raise UsageError("A trace has its inputs already. View its `model` with the new ones.")
-        return View(source, height=height)
-    widget = View(load(source), height=height)
+        return View(source, decoding, height=height)
+    widget = View(load(source), decoding, height=height)
     try:
         widget.run(inputs)
     except BaseException:
         widget.close()
         raise
     return widget
+
+
+def find_view(name: str | None = None) -> View:
+    """The newest view, or the newest of the model with this name."""
+    views: list[View] = [view for view in list(VIEWS) if name in (None, view.model.name)]
+    if not views:
+        raise UsageError("There is no view" + (f" of `{name}`." if name else " yet."))
+    return views[-1]

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from layerscope.core.dtypes import Array
-from layerscope.core.program import Feed, Program, Reading, Tape
+from layerscope.core.program import Feed, Pace, Program, Reading, Tape
 from layerscope.runtime.pool import POOL, Pulse, RuntimeRefusedError, WorkerDiedError
 
 # A session keeps the memory of its largest run. Two let `trace` and `predict` take turns.
@@ -70,11 +70,11 @@ def record(
     tape: Tape,
     on_batch: Callable[[list[Reading], Tape], None] | None,
     pulse: Pulse | None,
-    unbatched: bool = False,
+    pace: Pace = "batched",
 ) -> None:
-    """Run a tapped program. `unbatched` is slower, but loses no reading to a crash."""
+    """Run a tapped program to its end."""
     with _loaded(program, "load_tapped", pulse) as call:
-        call("record", feed, tape, unbatched, on_batch=on_batch)
+        call("record", feed, tape, pace, on_batch=on_batch)
 
 
 def fetch(

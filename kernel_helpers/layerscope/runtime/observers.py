@@ -1,6 +1,8 @@
 """What the taps do during a run: record every tensor, or catch one."""
 
 import threading
+import time
+from collections import defaultdict
 from collections.abc import Callable
 from math import prod
 from typing import Any
@@ -8,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from layerscope.core.dtypes import STRING, Array, dtype_of, from_stored, is_float
-from layerscope.core.program import KEPT_ITERATIONS, TINY, Reading, Tape
+from layerscope.core.program import KEPT_ITERATIONS, TINY, Pace, Reading, Tape
 from layerscope.runtime.statistics import measure
 from layerscope.runtime.values import Values
 
@@ -25,18 +27,21 @@ class Recorder:
     """
 
     def __init__(
-        self, values: Values, send: Callable[[list[Reading], Tape], None], unbatched: bool
+        self, values: Values, send: Callable[[list[Reading], Tape], None], pace: Pace
     ) -> None:
         self._values = values
         self._send = send
-        self._unbatched = unbatched
+        self._pace = pace
         self._lock = threading.Lock()
         self._readings: dict[tuple[int, int], Reading] = {}
         self._tape: Tape = {}
         self._tape_room = TAPE_BYTES
         self._gone_bad: set[int] = set()
+        self._seconds: defaultdict[int, float] = defaultdict(float)
+        self._resumed = time.perf_counter()
 
     def tapped(self, slot: int, occurrence: int, value: int) -> None:
+        self._seconds[slot] += time.perf_counter() - self._resumed
         code, shape = self._values.header(value)
         count = prod(shape)
         content: bytes | list[str] | None = None
@@ -56,10 +61,11 @@ class Recorder:
         with self._lock:
             self._readings.pop((slot, LATEST), None)
             self._readings[slot, occurrence if kept else LATEST] = Reading(
-                slot, occurrence, kept, code, shape, statistics, content
+                slot, occurrence, kept, code, shape, statistics, content, self._seconds[slot]
             )
-        if self._unbatched:
+        if self._pace != "batched":
             self.flush()
+        self._resumed = time.perf_counter()
 
     def drew(self, slot: int, occurrence: int, array: Array) -> None:
         if self._tape_room >= 0:

@@ -94,8 +94,10 @@ class Worker:
             if kind == "gone":
                 self._replies.put((kind, content))  # for whoever asks next
                 raise self._cause_of_death()
-            if kind == "batch" and on_batch:
+            if kind in ("batch", "step") and on_batch:
                 on_batch(*content)
+            if kind == "step":
+                self._send(None)
             if kind == "call" and on_call:
                 self._send(on_call(*content))
             if pulse:

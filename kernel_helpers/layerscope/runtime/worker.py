@@ -1,8 +1,9 @@
 """The worker process: it holds runtime sessions and answers requests from its parent.
 
 A request is a method name of `Service` and its arguments. The replies are any number of
-("batch", ...) and ("call", ...), then one ("done", result) or ("error", message). The parent
-answers a call with an array, or with the text of an error.
+("batch", ...), ("step", ...) and ("call", ...), then one ("done", result) or ("error", message).
+A step is a batch that waits for an answer. The parent answers a call with an array, or with the
+text of an error.
 """
 
 import os
@@ -15,7 +16,7 @@ from queue import SimpleQueue
 from typing import IO, Any
 
 from layerscope.core.dtypes import Array
-from layerscope.core.program import DONE, Feed, Program, Tape
+from layerscope.core.program import DONE, Feed, Pace, Program, Reading, Tape
 from layerscope.runtime import wire
 from layerscope.runtime.capi import LOG_FATAL, OrtError
 from layerscope.runtime.observers import Catcher, Recorder
@@ -82,13 +83,18 @@ class Service:
         names = [output.name for output in session.get_outputs()]
         return dict(zip(names, session.run(None, feed), strict=True))
 
-    def record(self, key: int, feed: Feed, tape: Tape, unbatched: bool) -> None:
-        recorder = Recorder(self._runtime.values, lambda *b: self._send("batch", b), unbatched)
+    def record(self, key: int, feed: Feed, tape: Tape, pace: Pace) -> None:
+        def send(readings: list[Reading], drawn: Tape) -> None:
+            self._send("step" if pace == "in step" else "batch", (readings, drawn))
+            if pace == "in step":
+                self._requests.get()
+
+        recorder = Recorder(self._runtime.values, send, pace)
         ended = threading.Event()
 
         def flush_until_ended() -> None:
             # On a thread of its own, so that readings leave while a slow node runs.
-            while not ended.wait(BATCH_SECONDS):
+            while pace == "batched" and not ended.wait(BATCH_SECONDS):
                 recorder.flush()
 
         flusher = threading.Thread(target=flush_until_ended)

@@ -84,13 +84,11 @@ class TapWriter(Writer):
     def write_node(self, target: pb.GraphProto, node: Node) -> pb.NodeProto:
         proto = super().write_node(target, node)
         self._steps.append(node)
-        if node.op in RANDOM and (node.op != "Dropout" or any(node.reads[2:])):
-            for at, value in enumerate(node.writes):
-                if value:
-                    proto.output[at] = drawn = self.names.claim("drawn")
-                    self._add_custom(target, REPLAY, value, drawn).output.append(
-                        self.name_of(value)
-                    )
+        is_random = node.op in RANDOM and (node.op != "Dropout" or any(node.reads[2:]))
+        for at, value in enumerate(node.writes if is_random or self._skip.replaced else ()):
+            if value and (is_random or value in self._skip.replaced):
+                proto.output[at] = drawn = self.names.claim("drawn")
+                self._add_custom(target, REPLAY, value, drawn).output.append(self.name_of(value))
         return proto
 
     def write_output(self, target: pb.GraphProto, body: Body, at: int) -> None:

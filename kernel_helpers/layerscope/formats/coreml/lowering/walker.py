@@ -7,7 +7,7 @@ from typing import Any
 
 from layerscope.core.finding import Finding
 from layerscope.core.graph import Body, Graph, Node, Value
-from layerscope.core.program import TAP, TAP_DOMAIN
+from layerscope.core.program import REPLAY, TAP, TAP_DOMAIN
 from layerscope.core.text import count_text, list_text
 from layerscope.formats.coreml.details import Argument, CoreMLDetails
 from layerscope.formats.coreml.lowering import boundary, control
@@ -19,6 +19,7 @@ from layerscope.formats.coreml.lowering.builder import (
     Step,
     Table,
     Var,
+    add_step,
     cast,
     constant,
 )
@@ -26,7 +27,7 @@ from layerscope.formats.coreml.lowering.custom import Functions
 from layerscope.formats.coreml.lowering.inference import Shape
 from layerscope.formats.coreml.lowering.refusal import RefusalError, UnsupportedError
 from layerscope.formats.coreml.lowering.registry import MOST_AXES
-from layerscope.formats.coreml.lowering.tensors import after_guards, require, with_rank
+from layerscope.formats.coreml.lowering.tensors import after_guards, require, reshape, with_rank
 from layerscope.formats.coreml.mil import mil_type
 from layerscope.formats.coreml.operators import find_lowering
 from layerscope.formats.coreml.part import Part
@@ -101,6 +102,9 @@ class Walker:
 
     def give(self, value: Value, item: Item | None, env: Env) -> None:
         shown = self._exits[value](item) if item is not None and value in self._exits else item
+        if value in self._skip.replaced and isinstance(item, Var) and isinstance(shown, Var):
+            (shown,) = add_step(REPLAY, [shown], [shown.type], {"slot": value.index}, TAP_DOMAIN)
+            item = cast(reshape(shown, item.sizes), item.dtype)
         env[value.name] = item
         if isinstance(item, Var):
             self.shapes[value] = item.shape
@@ -134,7 +138,8 @@ class Walker:
     def _attempt(self, node: Node, env: Env) -> None:
         builder = BUILDER.get()
         outer, builder.label = builder.label, label(node)
-        builder.replay_slot = node.index if self._tapped else None
+        # Past the slots of replaced values.
+        builder.replay_slot = len(self._graph.values) + node.index if self._tapped else None
         inputs: list[Any] = []
         try:
             inputs = [self.read(value, env) for value in node.reads]

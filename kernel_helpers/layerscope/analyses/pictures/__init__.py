@@ -1,0 +1,1 @@
+"""Pictures of tensors, predictions and graphs."""

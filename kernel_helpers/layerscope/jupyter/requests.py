@@ -1,0 +1,99 @@
+"""All that a page may ask of a session. Every request gets a reply."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from layerscope.core.errors import UsageError
+from layerscope.core.files import truncated_name
+from layerscope.jupyter import editing, inspecting, netron, protocol
+from layerscope.jupyter.cells import cell_for
+from layerscope.jupyter.protocol import Json, Request
+from layerscope.jupyter.session import Send, Session
+
+
+def _select(session: Session, request: Request) -> None:
+    model = session.model
+    model.selection.set(
+        model.directory.find(request.target) if request.target else None, request.id
+    )
+
+
+def _toggle_breakpoint(session: Session, request: Request) -> None:
+    node = session.model.breakpoint_at(request.target)
+    session.break_at(session.breakpoints ^ {node}, session.stops_at_nan)
+
+
+def _stop_at_nan(session: Session, request: Request) -> None:
+    session.break_at(session.breakpoints, bool(request.options.get("on")))
+
+
+def _truncate(session: Session, request: Request) -> str:
+    model = session.model
+    head = model.truncate(request.target)
+    path = request.text("path").strip() or truncated_name(model.name, head.source.suffix)
+    if os.path.lexists(os.path.expanduser(path)):
+        raise UsageError(f"`{path}` exists. Choose another name.")
+    return str(head.save(path).absolute())
+
+
+def _netron_weight(session: Session, request: Request) -> bytes:
+    weights = session.viewer_copy.weights
+    if request.target not in weights:
+        raise UsageError(f"The model has no weight at `{request.target}`.")
+    return weights[request.target](protocol.WEIGHT_BYTES)
+
+
+# "watch" and "leave" are about the page itself.
+PRESENCE = {"watch": Session.watch, "leave": Session.leave}
+HANDLERS: dict[str, Callable[[Session, Request], Json | str | bytes | None]] = {
+    "structure": lambda session, _: protocol.structure(session.model),
+    "select": _select,
+    "stop": lambda session, _: session.stop(),
+    "continue": lambda session, _: session.go_on(stepping=False),
+    "step": lambda session, _: session.go_on(stepping=True),
+    "toggle-breakpoint": _toggle_breakpoint,
+    "stop-at-nan": _stop_at_nan,
+    "inspect": inspecting.details,
+    "iterations": inspecting.iterations,
+    "histogram": inspecting.histogram,
+    "feature-maps": inspecting.feature_maps,
+    "heat-map": inspecting.heat_map,
+    "values": inspecting.values,
+    "overlay": inspecting.overlay,
+    "result": inspecting.result,
+    "truncate": _truncate,
+    "cell": lambda session, request: cell_for(session, request.target),
+    "upload": editing.upload,
+    "change-picture": editing.change_picture,
+    "change-size": editing.change_size,
+    "input-picture": editing.input_picture,
+    "try-preparations": editing.try_preparations,
+    "netron-file": lambda _, request: netron.read_file(request.target),
+    "netron-model-name": lambda session, _: session.viewer_copy.file_name,
+    "netron-model": lambda session, _: session.viewer_copy.content,
+    "netron-weight": _netron_weight,
+}
+
+
+def answer(find: Callable[[], Session], page: Send, message: Any, buffers: Sequence[Any]) -> None:
+    """`find` gives the session, or raises the reason why there is none."""
+    message = message if isinstance(message, dict) else {}
+    reply, kind = {"reply": message.get("id")}, str(message.get("type"))
+    result = None
+    try:
+        if kind in PRESENCE:
+            PRESENCE[kind](find(), page)
+        elif kind in HANDLERS:
+            target, options = str(message.get("target", "")), dict(message.get("options", {}))
+            request = Request(str(message.get("id")), target, options, b"".join(buffers))
+            result = HANDLERS[kind](find(), request)
+        else:
+            raise UsageError(f"The protocol has no request `{kind}`.")
+    except Exception as error:
+        page(reply | {"error": protocol.error_text(error)}, ())
+        return
+    if isinstance(result, bytes):
+        page(reply, [result])
+    else:
+        page(reply | {"result": result}, ())
