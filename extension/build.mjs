@@ -1,7 +1,8 @@
 // Bundles the widget and the JupyterLab plugin; with --tests, the unit tests.
-import { rm } from "node:fs/promises";
+import { readFile, rm } from "node:fs/promises";
 import { build } from "esbuild";
 
+const STATIC = "kernel_helpers/layerscope/jupyter/static";
 const common = { bundle: true, format: "esm", target: "es2022", logLevel: "warning" };
 
 if (process.argv.includes("--tests")) {
@@ -21,16 +22,21 @@ if (process.argv.includes("--tests")) {
     minify: true,
     write: false,
   });
+  const define = { NETRON_FRAME_SCRIPT: JSON.stringify(frame.outputFiles[0].text) };
   await build({
     ...common,
     entryPoints: ["extension/src/widget.ts", { in: "extension/src/style.css", out: "widget" }],
-    define: { NETRON_FRAME_SCRIPT: JSON.stringify(frame.outputFiles[0].text) },
+    define,
     minify: true,
-    outdir: "kernel_helpers/layerscope/jupyter/static",
+    outdir: STATIC,
   });
   await build({
     ...common,
     entryPoints: ["extension/src/plugin.ts"],
+    define: {
+      ...define,
+      STYLE_SHEET: JSON.stringify(await readFile(`${STATIC}/widget.css`, "utf8")),
+    },
     packages: "external",
     outdir: "build/lib",
   });

@@ -3,8 +3,10 @@ import os
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
+import onnx
 import pytest
-from builders import small_cnn
+from builders import counting_loop, small_cnn
+from lab import Notebook, chromium, jupyter_lab
 from PIL import Image
 
 
@@ -20,3 +22,35 @@ def photo_path(tmp_path):
     path = tmp_path / "photo.png"
     Image.fromarray(np.random.default_rng(0).integers(0, 256, (60, 90, 3), np.uint8)).save(path)
     return path
+
+
+@pytest.fixture(scope="session")
+def lab(tmp_path_factory):
+    root = tmp_path_factory.mktemp("notebooks")
+    onnx.save(small_cnn(), root / "cnn.onnx")
+    onnx.save(counting_loop(), root / "loop.onnx")
+    Image.new("RGB", (90, 60), "red").save(root / "photo.png")
+    with jupyter_lab(root, tmp_path_factory.mktemp("home")) as url_of, chromium() as browser:
+        yield browser, url_of, root
+
+
+@pytest.fixture
+def show(lab):
+    """Runs a cell in a new notebook. Whatever the test does, nothing may leave loopback."""
+    opened = []
+
+    def run(source, state="traced", app="lab", **models):
+        for name, model in models.items():
+            onnx.save(model, lab[2] / f"{name}.onnx")
+        opened.append(
+            Notebook(*lab, [f"%load_ext layerscope\nimport layerscope as ls\n{source}"], app=app)
+        )
+        opened[-1].run(0)
+        if state:
+            opened[-1].wait_for(state)
+        return opened[-1]
+
+    yield run
+    for notebook in opened:
+        notebook.close()
+        assert (notebook.outside, notebook.errors) == ([], [])

@@ -20,7 +20,7 @@ expect.set_options(timeout=30_000)
 
 @contextmanager
 def jupyter_lab(root, home):
-    """Yields a function from a path in `root` to the URL that opens it."""
+    """Yields a function from a path in `root` to the URL that opens it, in either app."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -33,6 +33,7 @@ def jupyter_lab(root, home):
         *("--LabApp.news_url=None", "--LabApp.extension_manager=readonly"),
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LabApp.expose_app_in_browser=True",
+        "--JupyterNotebookApp.expose_app_in_browser=True",
     ]
     base = f"http://127.0.0.1:{port}{PREFIX}"
     environment = os.environ | {name: str(home / name) for name in folders}
@@ -43,7 +44,12 @@ def jupyter_lab(root, home):
         server = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
     try:
         _wait_for(f"{base}api/status?token={token}", server, home / "lab.log")
-        yield lambda path: f"{base}lab/workspaces/{secrets.token_hex(4)}/tree/{path}?token={token}"
+
+        def url_of(path, app="lab"):
+            page = f"lab/workspaces/{secrets.token_hex(4)}/tree" if app == "lab" else "notebooks"
+            return f"{base}{page}/{path}?token={token}"
+
+        yield url_of
     finally:
         server.terminate()
         server.wait(30)
@@ -76,9 +82,9 @@ def chromium():
 class Notebook:
     """An open notebook. `outside` lists requests that tried to leave loopback."""
 
-    def __init__(self, browser, url_of, root, cells, size=(1500, 1000)):
+    def __init__(self, browser, url_of, root, cells, size=(1500, 1050), app="lab"):
         self.outside, self.errors = [], []
-        name = f"{secrets.token_hex(4)}.ipynb"
+        self.name = name = f"{secrets.token_hex(4)}.ipynb"
         notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
         notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
         nbformat.write(notebook, root / name)
@@ -87,16 +93,25 @@ class Notebook:
         self.context.route(lambda url: not _is_local(url), lambda route: route.abort())
         self.page = page = self.context.new_page()
         page.on("request", lambda request: self._note(request.url))
-        page.on("websocket", lambda socket: self._note(socket.url))
+        self.on_message = lambda message: None
+        page.on("websocket", self._listen_to)
         page.on("pageerror", lambda error: self.errors.append(f"{error}\n{error.stack}"))
-        page.goto(url_of(name))
-        page.wait_for_function(
+        page.goto(url_of(name, app))
+        self.wait_for_kernel()
+        self.panel = page.locator("#layerscope-panel")
+        self.viewer = page.locator(".layerscope").first
+        self.netron = self.viewer.frame_locator("iframe")
+
+    def wait_for_kernel(self):
+        self.page.wait_for_function(
             "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status"
             " === 'idle' && !document.getElementById('jupyterlab-splash')",
             timeout=90_000,
         )
-        self.viewer = page.locator(".layerscope").first
-        self.netron = self.viewer.frame_locator("iframe")
+
+    def _listen_to(self, socket):
+        self._note(socket.url)
+        socket.on("framereceived", lambda message: self.on_message(message))
 
     def _note(self, url):
         if not _is_local(url):
@@ -115,7 +130,8 @@ class Notebook:
         """What the code prints. Nothing moves in the page."""
         return self.page.evaluate(
             """async code => {
-              const future = jupyterapp.shell.currentWidget.sessionContext.session.kernel
+              const open = [...jupyterapp.shell.widgets("main")];
+              const future = open.find(tab => tab.content?.activeCell).sessionContext.session.kernel
                 .requestExecute({ code, store_history: false });
               let text = "";
               future.onIOPub = ({ content }) => { text += content.text ?? content.evalue ?? ""; };
@@ -133,6 +149,12 @@ class Notebook:
 
     def box(self, node_id):
         return self.viewer.locator(f'[data-node="{node_id}"]').first
+
+    def label(self, shape):
+        return self.viewer.locator(f'.ls-diagram [data-shape="{shape}"]').first
+
+    def press(self, name):
+        self.viewer.get_by_role("button", name=name, exact=True).click()
 
     def close(self):
         self.page.evaluate("jupyterapp.serviceManager.sessions.shutdownAll()")

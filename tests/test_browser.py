@@ -5,62 +5,22 @@ import re
 import coremltools as ct
 import onnx
 import pytest
-from builders import FOREVER, counting_loop, parse, small_cnn
+from builders import FOREVER, parse, small_cnn
 from coreml_builders import detector, two_layers
-from lab import Notebook, chromium, jupyter_lab
-from PIL import Image
 from playwright.sync_api import expect
 
 SELECTED = re.compile("ls-selected")
 MARKUP = "<img src=x onerror=document.title='pwned'>"
 
 
-@pytest.fixture(scope="module")
-def lab(tmp_path_factory):
-    root = tmp_path_factory.mktemp("notebooks")
-    onnx.save(small_cnn(), root / "cnn.onnx")
-    onnx.save(counting_loop(), root / "loop.onnx")
-    Image.new("RGB", (90, 60), "red").save(root / "photo.png")
-    with jupyter_lab(root, tmp_path_factory.mktemp("home")) as url_of, chromium() as browser:
-        yield browser, url_of, root
-
-
-@pytest.fixture
-def show(lab):
-    """Runs a cell in a new notebook. Whatever the test does, nothing may leave loopback."""
-    opened = []
-
-    def run(source, state="traced", **models):
-        for name, model in models.items():
-            onnx.save(model, lab[2] / f"{name}.onnx")
-        opened.append(Notebook(*lab, [f"%load_ext layerscope\nimport layerscope as ls\n{source}"]))
-        opened[-1].run(0)
-        if state:
-            opened[-1].wait_for(state)
-        return opened[-1]
-
-    yield run
-    for notebook in opened:
-        notebook.close()
-        assert (notebook.outside, notebook.errors) == ([], [])
-
-
-def label(notebook, shape):
-    return notebook.viewer.locator(f'.ls-diagram [data-shape="{shape}"]').first
-
-
 def netron_node(notebook, name):
     return notebook.netron.locator(f'[id="node-name-{name}"]')
-
-
-def camera(notebook):
-    return notebook.viewer.locator(".ls-surface > svg > g").get_attribute("transform")
 
 
 def test_the_main_job(show):
     notebook = show("%scope cnn.onnx photo.png")
     viewer = notebook.viewer
-    expect(label(notebook, "1×3×64×96")).to_have_text("1×3×64×96")
+    expect(notebook.label("1×3×64×96")).to_have_text("1×3×64×96")
     expect(viewer.locator(".ls-input")).to_contain_text("photo.png 90×60 · letterboxed to 96×64")
     expect(viewer.locator(".ls-assumed").last).to_have_text("0–1 (assumed)")
     notebook.wait_for_netron()
@@ -72,7 +32,7 @@ def test_the_main_job(show):
     expect(inspector).to_contain_text("pads [1, 1, 1, 1]")
     expect(inspector.locator("tr", has_text="w0")).to_contain_text("16×3×3×3")
     mean = notebook.in_kernel("print(f\"{_.trace['stem'].mean:.4g}\")")
-    expect(inspector.locator("tr").last).to_contain_text(mean)
+    expect(inspector.locator(".ls-tensors tr").last).to_contain_text(mean)
 
     netron_node(notebook, "/down/Relu").locator(".node-item-type").click()
     expect(notebook.box("/down/Relu")).to_have_class(SELECTED)
@@ -82,7 +42,7 @@ def test_the_main_job(show):
     # Shape arithmetic is folded until someone asks for it.
     netron_node(notebook, "/head/Concat").locator(".node-item-type").click()
     expect(notebook.box("/head/Concat")).to_have_class(SELECTED)
-    expect(label(notebook, "2")).to_have_text("2 = [1, -1]")
+    expect(notebook.label("2")).to_have_text("2 = [1, -1]")
 
 
 def test_netron_shows_a_weight_that_it_fetches_from_the_kernel(show):
@@ -109,12 +69,12 @@ def test_tracing_again_updates_both_panes_without_moving_them(show):
     notebook = show("model = ls.load('cnn.onnx')\nls.view(model, 'photo.png')")
     notebook.wait_for_netron()
     notebook.box("/stem/Relu").click()
-    before = camera(notebook), notebook.box("/stem/Relu").bounding_box()
+    before = notebook.box("/stem/Relu").bounding_box()
     notebook.in_kernel("model.trace(ls.image('photo.png', size=(32, 16)))")
-    expect(label(notebook, "1×3×16×32")).to_be_visible()
+    expect(notebook.label("1×3×16×32")).to_be_visible()
     expect(notebook.netron.locator('[data-shape="1×3×16×32"]')).to_be_attached()
     expect(notebook.viewer.locator('[data-shape="1×3×64×96"]')).to_have_count(0)
-    assert (camera(notebook), notebook.box("/stem/Relu").bounding_box()) == before
+    assert (notebook.box("/stem/Relu").bounding_box()) == before
 
     notebook.in_kernel("model.trace(ls.image('photo.png', size=(8, 13)))")
     notebook.wait_for("failed")
@@ -165,7 +125,7 @@ def test_shapes_fill_in_during_an_endless_run_that_can_be_stopped(show):
     notebook = show(f"ls.view('loop.onnx', {FOREVER})", "tracing")
     notebook.box("loop/body/increment").click()
     expect(notebook.viewer.locator(".ls-inspector")).to_contain_text(
-        re.compile(r"last of \d+,\d+ iter")
+        re.compile(r"iteration \d+,\d+")
     )
     notebook.wait_for_netron()
     expect(netron_node(notebook, "increment")).to_have_class(re.compile(r"\bselect\b"))
@@ -180,7 +140,7 @@ def test_a_busy_kernel_holds_back_neither_the_graph_nor_its_shapes(show):
 display(view := ls.view('cnn.onnx', 'photo.png'))
 while not os.path.exists('seen'): time.sleep(0.05)"""
     notebook = show(source)
-    expect(label(notebook, "1×3×64×96")).to_be_visible()
+    expect(notebook.label("1×3×64×96")).to_be_visible()
     notebook.page.evaluate("jupyterapp.serviceManager.contents.save('seen', {type: 'directory'})")
     notebook.wait_for_netron()
     assert notebook.in_kernel("print(view._structure + view._run)") == "b''"
@@ -242,12 +202,12 @@ def test_a_pipeline_has_stages_that_open_and_netron_draws_it(show, lab):
     expect(notebook.box("model1")).to_have_class(re.compile("ls-failed"))
     notebook.wait_for_netron()
     for shape in ("1×1×3×16×1", "16×4"):
-        expect(label(notebook, shape)).to_be_attached()
+        expect(notebook.label(shape)).to_be_attached()
         expect(notebook.netron.locator(f'[data-shape="{shape}"]').first).to_be_attached()
     notebook.in_kernel("_.select('model0')")
     notebook.box("model0").locator(".ls-head").click()
     expect(notebook.box("model0/boxes_permute")).to_have_count(0)
-    expect(label(notebook, "1×1×3×16×1")).to_be_visible()
+    expect(notebook.label("1×1×3×16×1")).to_be_visible()
 
 
 def test_a_package_without_weights_opens_from_the_file_browser(show, lab):

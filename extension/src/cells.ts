@@ -2,9 +2,12 @@
 
 export const LOAD = "%load_ext layerscope";
 
+export function isModel(path: string): boolean {
+  return /\.(onnx|mlmodel|mlpackage)$/i.test(path);
+}
+
 /** The model first, then its inputs. With no model among `paths`, the user completes the line. */
 export function scopeCell(paths: string[], loaded: boolean): string {
-  const isModel = (path: string) => /\.(onnx|mlmodel|mlpackage)$/i.test(path);
   const usable = paths.filter((path) => !/\p{Cc}|\p{Zl}|\p{Zp}/u.test(path));
   const model = usable.find(isModel);
   const words = model ? [model, ...usable.filter((path) => !isModel(path))] : [];

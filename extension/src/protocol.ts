@@ -13,6 +13,7 @@ export type BodyKind = "main" | "branch" | "loop" | "function";
 /** Numbers are positions in these three lists, or -1 for none. */
 export interface Structure {
   name: string;
+  overlays: [name: string, title: string][];
   bodies: {
     id: string;
     name: string;
@@ -62,6 +63,10 @@ export interface Run {
   error: string | null;
   findings: Finding[];
   expected: number;
+  /** The node after which it waits. */
+  paused: string | null;
+  /** Whether the page may let it go on. If not, a loop in Python does. */
+  steerable: boolean;
 }
 
 export interface PreparedInput {
@@ -70,7 +75,52 @@ export interface PreparedInput {
   steps: { text: string; assumed: boolean }[];
   /** Which choices the files of the model made. */
   credits: string;
+  takesPicture: boolean;
+  /** Of a made-up input: those whose size is free. */
+  axes?: [key: string, size: number][];
   picture?: string;
+  settings?: PictureSettings;
+}
+
+/** An empty `order` or `scaling` is the model's own, or one that has no name. */
+export interface PictureSettings {
+  size: [width: number, height: number];
+  openSides: [width: boolean, height: boolean];
+  batch: number | null;
+  fit: string;
+  align: string;
+  order: string;
+  scaling: string;
+  scalings: string[];
+}
+
+export interface Overlay {
+  title: string;
+  values: [node: number, value: number][];
+  unit: "" | "%" | "bytes" | "seconds";
+  rollup: "max" | "sum" | "mean";
+  logarithmic: boolean;
+}
+
+export interface Result {
+  title: string;
+  doubtful: boolean;
+  picture: string | null;
+  rows: [label: string, score: string, box: string, colour: number[] | null][];
+}
+
+export interface Attempt {
+  order: string;
+  scaling: string;
+  score: number;
+  answer: string;
+}
+
+/** One of a kernel's models, for the side panel. */
+export interface ModelEntry {
+  key: string;
+  name: string;
+  variable: string;
 }
 
 export interface Details {
@@ -82,7 +132,9 @@ export interface Details {
 /** A run event with `inputs` starts afresh. One without adds to the events before it. */
 export type KernelEvent =
   | { event: "run"; run: Run; tensors: LiveTensor[]; inputs?: PreparedInput[] }
-  | { event: "select"; target: string | null };
+  | { event: "select"; target: string | null; by: string }
+  | { event: "breakpoints"; nodes: string[]; nan: boolean }
+  | { event: "overlay"; name: string; own: Overlay | null };
 
 /** Each request, and what it gives. */
 export interface Requests {
@@ -92,7 +144,34 @@ export interface Requests {
   inspect: Details;
   select: null;
   stop: null;
-  "run-again": null;
+  continue: null;
+  step: null;
+  "toggle-breakpoint": null;
+  "stop-at-nan": null;
+  iterations: { kept: [iteration: number, tensor: LiveTensor][] };
+  histogram: {
+    counts: number[];
+    heights: number[];
+    edges: string[];
+    percentiles: [percent: number, value: string][];
+  };
+  "feature-maps": {
+    total: number;
+    first: number;
+    size: [width: number, height: number];
+    tiles: [caption: string, picture: string][];
+  };
+  "heat-map": { picture: string };
+  values: { rows: string[]; columns: string[]; cells: string[][]; size: [number, number] };
+  overlay: Overlay;
+  result: Result | null;
+  truncate: string;
+  cell: string;
+  upload: null;
+  "change-picture": null;
+  "change-size": null;
+  "input-picture": string;
+  "try-preparations": { attempts: Attempt[] };
   "netron-file": Uint8Array;
   "netron-model-name": string;
   "netron-model": Uint8Array;
@@ -119,7 +198,7 @@ interface Reply {
 export type Message = KernelEvent | Reply;
 
 export interface Transport {
-  send(message: object): void;
+  send(message: object, buffers: ArrayBuffer[]): void;
   listen(receive: (message: Message, buffers: DataView[]) => void): void;
 }
 
@@ -132,13 +211,21 @@ export class Channel {
 
   constructor(private readonly transport: Transport) {
     transport.listen((message, buffers) => {
-      if ("event" in message) return this.onEvent(message);
+      if ("event" in message) {
+        const isEcho = "by" in message && message.by.startsWith(this.prefix);
+        return isEcho ? undefined : this.onEvent(message);
+      }
       this.waiting.get(message.reply)?.(message, buffers[0]);
       this.waiting.delete(message.reply);
     });
   }
 
-  request<Type extends keyof Requests>(type: Type, target = ""): Promise<Requests[Type]> {
+  request<Type extends keyof Requests>(
+    type: Type,
+    target = "",
+    options: object = {},
+    data?: ArrayBuffer,
+  ): Promise<Requests[Type]> {
     const id = `${this.prefix}-${this.sent++}`;
     return new Promise((resolve, reject) => {
       this.waiting.set(id, (reply, buffer) => {
@@ -147,7 +234,7 @@ export class Channel {
         // Copied, or a view would keep the whole websocket frame alive.
         resolve((bytes?.slice() ?? reply.result) as Requests[Type]);
       });
-      this.transport.send({ id, type, target });
+      this.transport.send({ id, type, target, options }, data ? [data] : []);
     });
   }
 }

@@ -4,12 +4,14 @@ import { ancestors, type Group, type Item } from "./graph/items";
 import { type GraphNode, type GraphValue, ModelGraph } from "./graph/model";
 import { buildScene, type Scene, type View } from "./graph/scene";
 import { Tree } from "./graph/tree";
+import { Highlights } from "./highlights";
 import type {
   Channel,
   Finding,
   KernelEvent,
   LiveTensor,
   PreparedInput,
+  Requests,
   Run,
   Structure,
 } from "./protocol";
@@ -23,12 +25,22 @@ interface Changes {
   structure: { anchor?: string };
   run: { changed: LiveTensor[]; fresh: boolean };
   selection: { origin: Origin };
+  /** Highlights or breakpoints changed. */
+  marks: object;
+  /** Why something that the user asked for failed. Empty once something else is asked. */
+  problem: { text: string };
 }
 
 export class Store {
   readonly graph: ModelGraph;
+  readonly overlays: Structure["overlays"];
+  readonly highlights: Highlights;
   readonly open: Set<string>;
   readonly live = new Map<GraphValue, LiveTensor>();
+  /** The shapes of the run before this one. */
+  shapesBefore = new Map<GraphValue, string>();
+  breakpoints = new Set<GraphNode | GraphValue | undefined>();
+  stopsAtNan = false;
   tree: Tree;
   folded: Set<GraphNode>;
   showArithmetic = false;
@@ -53,6 +65,8 @@ export class Store {
     this.folded = foldedNodes(this.graph, [], false);
     this.tree = new Tree(this.graph, this.folded);
     this.open = this.tree.initiallyOpen((open) => this.layOut(open).width);
+    this.overlays = structure.overlays;
+    this.highlights = new Highlights(this);
     channel.onEvent = (event) => {
       this.connected = true;
       this.receive(event);
@@ -70,6 +84,28 @@ export class Store {
 
   get ended(): boolean {
     return this.run !== undefined && this.run.state !== "tracing";
+  }
+
+  /** Whether no more shapes are on their way. */
+  get settled(): boolean {
+    return this.ended || this.pausedAt !== undefined;
+  }
+
+  get pausedAt(): GraphNode | GraphValue | undefined {
+    return this.run?.paused ? this.graph.byId.get(this.run.paused) : undefined;
+  }
+
+  /** A request on the user's behalf. If it fails, the viewer says why. */
+  async ask<Type extends keyof Requests>(
+    type: Type,
+    target = "",
+    options: object = {},
+  ): Promise<Requests[Type] | undefined> {
+    this.emit("problem", { text: "" });
+    return this.channel.request(type, target, options).catch((error: Error) => {
+      this.emit("problem", { text: error.message });
+      return undefined;
+    });
   }
 
   get selectedItem(): Item | undefined {
@@ -138,12 +174,31 @@ export class Store {
   }
 
   private receive(event: KernelEvent): void {
-    if (event.event === "select") {
-      this.select(this.graph.byId.get(event.target ?? ""), "kernel");
-      return;
+    switch (event.event) {
+      case "select":
+        this.select(this.graph.byId.get(event.target ?? ""), "kernel");
+        break;
+      case "breakpoints":
+        this.breakpoints = new Set(event.nodes.map((id) => this.graph.byId.get(id)));
+        this.stopsAtNan = event.nan;
+        this.emit("marks", {});
+        break;
+      case "overlay":
+        void this.highlights.colourBy(event.name, event.own ?? undefined);
+        break;
+      case "run":
+        this.receiveRun(event);
     }
-    // Only the first run may move the view. Later ones update it in place.
-    if (this.run && this.run.number !== event.run.number) this.untouched = false;
+  }
+
+  private receiveRun(event: Extract<KernelEvent, { event: "run" }>): void {
+    const pausedBefore = this.pausedAt;
+    if (this.run && this.run.number !== event.run.number) {
+      // Only the first run may move the view. Later ones update it in place.
+      this.untouched = false;
+      const shapes = [...this.live].map(([value, { shape }]) => [value, shape] as const);
+      this.shapesBefore = new Map([...this.shapesBefore, ...shapes]);
+    }
     this.run = event.run;
     if (event.inputs) {
       this.inputs = event.inputs;
@@ -157,10 +212,11 @@ export class Store {
     this.blamed = new Set(errors.flatMap((finding) => this.subjectOf(finding) ?? []));
     this.emit("run", { changed: event.tensors, fresh: event.inputs !== undefined });
     const [first] = this.blamed;
-    if (first && this.untouched) this.select(first, "link");
+    if (this.pausedAt && this.pausedAt !== pausedBefore) this.select(this.pausedAt, "link");
+    else if (first && this.untouched) this.select(first, "link");
   }
 
-  private emit<Type extends keyof Changes>(type: Type, detail: Changes[Type]): void {
+  emit<Type extends keyof Changes>(type: Type, detail: Changes[Type]): void {
     this.events.dispatchEvent(new CustomEvent(type, { detail }));
   }
 }

@@ -12,7 +12,7 @@ interface Traits {
 function render({ model, el }: RenderProps<Traits>): () => void {
   const lifetime = new AbortController();
   const channel = new Channel({
-    send: (message) => model.send(message),
+    send: (message, buffers) => model.send(message, undefined, buffers),
     listen: (receive) => {
       const listener = (message: Message, buffers: DataView[]) => receive(message, buffers);
       model.on("msg:custom", listener);
@@ -31,12 +31,15 @@ function render({ model, el }: RenderProps<Traits>): () => void {
       pass();
     },
   };
-  const root = mountViewer(channel, greeting, lifetime.signal);
+  const root = mountViewer(channel, lifetime.signal, greeting);
   const resize = () => root.style.setProperty("height", `${model.get("height")}px`);
   model.on("change:height", resize);
   resize();
   el.append(root);
-  return () => lifetime.abort();
+  return () => {
+    channel.request("leave").catch(() => {});
+    lifetime.abort();
+  };
 }
 
 export default { render };

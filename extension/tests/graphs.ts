@@ -22,6 +22,7 @@ export function graphOf(lines: string[], outputs: string[]): ModelGraph {
   const inputs = indices(names.filter((name) => role(name) === "input"));
   const structure: Structure = {
     name: "test",
+    overlays: [],
     bodies: [{ id: "", name: "", kind: "main", owner: -1, inputs, outputs: indices(outputs) }],
     values: names.map((id) => ({ id, body: 0, role: role(id) })),
     nodes: parsed.map(({ id, op, reads, writes }) => ({

@@ -24,6 +24,8 @@ export interface Group extends Common {
   subject?: GraphNode;
   children: Item[];
   leaves: Leaf[];
+  /** Its place among the groups beside it that have the same structure. */
+  repeat?: { number: number; of: number };
 }
 
 export type Item = Leaf | Group;
@@ -63,6 +65,16 @@ export function successors(items: Item[]): number[][] {
     }
   });
   return items.map((_, index) => [...(after.get(index) ?? [])]);
+}
+
+export function withAncestors(items: Iterable<Item>): Set<Item> {
+  const all = new Set(items);
+  for (const item of all) if (item.parent) all.add(item.parent);
+  return all;
+}
+
+export function leavesOf(item: Item): Leaf[] {
+  return item.kind === "group" ? item.leaves : [item];
 }
 
 export function* ancestors(item: Item): Generator<Group> {

@@ -13,6 +13,7 @@ export interface GraphValue extends ValueFacts {
 
 export interface GraphNode {
   kind: "node";
+  index: number;
   id: string;
   name: string;
   op: string;
@@ -52,18 +53,21 @@ export class ModelGraph {
       return { kind: "value", index, id, name, ...facts, body: at(bodies, body) };
     });
     const present = (positions: number[]) => positions.flatMap((index) => this.values[index] ?? []);
-    this.nodes = structure.nodes.map(({ id, name = id, op, scope, body, reads, writes }) => ({
-      kind: "node",
-      id,
-      name,
-      op,
-      scope,
-      body: at(bodies, body),
-      slots: reads.map((index) => this.values[index]),
-      reads: present(reads),
-      writes: present(writes),
-      bodies: [],
-    }));
+    this.nodes = structure.nodes.map(
+      ({ id, name = id, op, scope, body, reads, writes }, index) => ({
+        kind: "node",
+        index,
+        id,
+        name,
+        op,
+        scope,
+        body: at(bodies, body),
+        slots: reads.map((index) => this.values[index]),
+        reads: present(reads),
+        writes: present(writes),
+        bodies: [],
+      }),
+    );
     for (const node of this.nodes) {
       node.body.nodes.push(node);
       for (const value of node.writes) value.producer = node;

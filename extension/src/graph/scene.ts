@@ -61,15 +61,18 @@ export function shorten(text: string, most: number): string {
   return `${text.slice(0, head)}…${text.slice(head + 1 - most)}`;
 }
 
+export function repeatText(item: Item): string {
+  const repeat = item.kind === "group" && item.repeat;
+  return repeat ? ` · ${repeat.number} of ${repeat.of} alike` : "";
+}
+
 function caption(item: Item, view: View) {
   const chevron = item.kind === "group" ? (view.open.has(item.key) ? "▾ " : "▸ ") : "";
   const title = chevron + shorten(item.title, LONGEST_TITLE);
   // In "BatchNormalization_12" the operator, which the title has, is the first thing to go.
   const long = item.subtitle.length > LONGEST_SUBTITLE;
-  const subtitle = shorten(
-    long ? item.subtitle.split(item.title).join("…") : item.subtitle,
-    LONGEST_SUBTITLE,
-  );
+  const own = long ? item.subtitle.split(item.title).join("…") : item.subtitle;
+  const subtitle = shorten(own, LONGEST_SUBTITLE) + repeatText(item);
   const width = view.textWidth(title, "title") + view.textWidth(subtitle, "subtitle") + 28;
   return { title, subtitle, width: Math.max(Math.ceil(width), LABEL_WIDTH) };
 }

@@ -9,6 +9,7 @@ import {
   isCall,
   type ModelGraph,
 } from "./model";
+import { markRepeats } from "./repeats";
 import { groupItems } from "./scopes";
 
 /** About how many boxes the first drawing may have. */
@@ -38,6 +39,7 @@ export class Tree {
     this.root = makeGroup("", graph.name, children, []);
     this.register(this.root);
     this.narrowWrites(this.root, new Set());
+    markRepeats(this.root);
   }
 
   /** The item that shows a node; for a tensor, its port or the box that writes it. */

@@ -70,7 +70,11 @@ export class Camera {
   }
 
   /** Drag pans. The wheel pans once `surface` has the focus, and zooms with Ctrl or a pinch. */
-  attach(surface: HTMLElement, onGesture: () => void, onClick: (target: Element) => void): void {
+  attach(
+    surface: HTMLElement,
+    onGesture: () => void,
+    onClick: (target: Element, spot: Pick<Rect, "x" | "y">) => void,
+  ): void {
     let press: { x: number; y: number; target: Element; dragged: boolean } | undefined;
     surface.addEventListener("pointerdown", (event) => {
       if (event.button !== 0) return;
@@ -89,7 +93,11 @@ export class Camera {
       press = { ...press, x, y, dragged: true };
     });
     surface.addEventListener("pointerup", () => {
-      if (press && !press.dragged) onClick(press.target);
+      if (press && !press.dragged) {
+        const { left, top } = surface.getBoundingClientRect();
+        const [x, y] = [press.x - left - this.x, press.y - top - this.y];
+        onClick(press.target, { x: x / this.zoom, y: y / this.zoom });
+      }
       // After the notebook, which takes the focus for its cell on the same click.
       setTimeout(() => surface.focus({ preventScroll: true }));
     });

@@ -1,4 +1,4 @@
-// The graph with its live shapes. Only what is near the viewport is in the DOM.
+// The graph with its live shapes: where the camera looks, and what the pointer and keys do.
 import type { Item } from "../graph/items";
 import {
   enclosing,
@@ -7,36 +7,39 @@ import {
   overlap,
   type Rect,
   type Scene,
-  type Shape,
 } from "../graph/scene";
 import { visibleItem } from "../graph/tree";
 import type { Store } from "../store";
 import { Camera } from "./camera";
-import { button, html, svg } from "./dom";
+import { button, html } from "./dom";
+import { exportSvg } from "./export";
+import { Minimap } from "./minimap";
 import { isArrow, neighbour } from "./navigation";
-import { createShape, keepCaptionInView, paintShape } from "./shapes";
+import { Painter } from "./painter";
+import { Sheet, TEXT_ZOOM } from "./sheet";
 
 const READABLE_ZOOM = 0.8;
-/** Below this zoom text is a blur, and leaving it out keeps large graphs quick. */
-const TEXT_ZOOM = 0.3;
 const ZOOM_STEP = 1.3;
+const REST_MS = 120;
+/** From afar a box may be a speck, so a click may miss it by this much. */
+const REACH_PIXELS = 4;
 
 export class Diagram {
   readonly element: HTMLElement;
   /** Resolves once the first drawing is on screen. */
   readonly painted: Promise<void>;
   private scene: Scene;
+  private painter: Painter;
   private readonly camera = new Camera(() => this.schedule());
-  private readonly layers = { edge: svg("g"), frame: svg("g"), box: svg("g"), label: svg("g") };
-  private readonly world = svg("g", {}, ...Object.values(this.layers));
-  private readonly mounted = new Map<Shape, SVGElement>();
-  private readonly shapeOf = new WeakMap<Element, Shape>();
-  private drawnArea?: Rect & { zoom: number };
-  private stale = false;
+  private readonly sheet = new Sheet(this.camera);
+  private readonly minimap = new Minimap(this.camera, this.sheet.drawing);
+  private readonly legend = html("div", { class: "ls-legend", hidden: "" });
   private frame = 0;
+  private rest = 0;
 
   constructor(private readonly store: Store) {
     this.scene = store.layOut();
+    this.painter = new Painter(store, this.scene);
     const surface = html(
       "div",
       {
@@ -44,24 +47,30 @@ export class Diagram {
         tabindex: 0,
         role: "application",
         "aria-label": "Graph. Arrows move, Enter opens or closes, + and - zoom, F fits.",
-        "data-lm-suppress-shortcuts": "true",
       },
-      svg("svg", {}, this.world),
+      this.sheet.element,
+      this.minimap.element,
+      this.legend,
     );
     this.element = html("div", { class: "ls-diagram" }, this.toolbar(), surface);
     const touch = () => {
       store.untouched = false;
     };
-    this.camera.attach(surface, touch, (target) => this.click(target));
+    this.camera.attach(surface, touch, (target, spot) => this.click(target, spot));
     surface.addEventListener("keydown", (event) => this.press(event));
     this.painted = this.watchSize(surface);
 
     store.on("structure", ({ anchor }) => this.rebuild(anchor));
     store.on("run", () => this.repaint());
+    store.on("marks", () => this.repaint());
     store.on("selection", ({ origin }) => {
       if (origin !== "diagram") this.bringIntoView(origin === "link");
       this.repaint();
     });
+    // A canvas does not follow the style sheet by itself.
+    const theme = new MutationObserver(() => this.repaint());
+    theme.observe(document.body, { attributeFilter: ["data-jp-theme-name"] });
+    store.signal.addEventListener("abort", () => theme.disconnect());
   }
 
   private watchSize(surface: HTMLElement): Promise<void> {
@@ -74,7 +83,7 @@ export class Diagram {
         if (!first) return;
         this.showInputs();
         this.bringIntoView(true);
-        this.draw();
+        this.repaint();
         requestAnimationFrame(() => setTimeout(resolve));
       });
       observer.observe(surface);
@@ -107,6 +116,9 @@ export class Diagram {
       grouped && button("Open all", "Open every group", () => store.setAllOpen(true)),
       grouped && button("Close all", "Close every group", () => store.setAllOpen(false)),
       arithmetic,
+      button("SVG", "Save the drawing as an SVG file", () =>
+        exportSvg(store.graph.name, this.scene, this.painter, this.element),
+      ),
     );
   }
 
@@ -173,9 +185,6 @@ export class Diagram {
       );
 
     this.scene = store.layOut();
-    for (const element of this.mounted.values()) element.remove();
-    this.mounted.clear();
-    this.drawnArea = undefined;
     const item = before && store.tree.byKey.get(before.item.key);
     const after = item && this.scene.byItem.get(visibleItem(item, store.open));
     if (before && after) {
@@ -184,13 +193,17 @@ export class Diagram {
     }
     if (!this.scene.shapes.some((s) => s.kind === "box" && overlap(s, camera.view)))
       this.showInputs();
-    this.schedule();
+    this.repaint();
   }
 
-  private click(target: Element): void {
-    const { store } = this;
-    const element = target.closest("[data-node], .ls-stub, .ls-label");
-    const shape = element ? this.shapeOf.get(element) : undefined;
+  private click(target: Element, spot: Pick<Rect, "x" | "y">): void {
+    const { store, scene } = this;
+    const reach = REACH_PIXELS / this.camera.zoom;
+    const near = { x: spot.x - reach, y: spot.y - reach, width: 2 * reach, height: 2 * reach };
+    const shape =
+      this.camera.zoom < TEXT_ZOOM
+        ? scene.shapes.find((other) => other.kind === "box" && overlap(other, near))
+        : this.sheet.shapeShownBy(target.closest("[data-node], .ls-stub, .ls-label"));
     if (shape && "item" in shape) {
       this.choose(shape.item);
       if (shape.item.kind === "group") store.toggle(shape.item);
@@ -231,7 +244,18 @@ export class Diagram {
   }
 
   private repaint(): void {
-    this.stale = true;
+    this.painter = new Painter(this.store, this.scene);
+    this.minimap.redraw(this.scene, this.painter);
+    const { colouring } = this.painter;
+    this.legend.hidden = !colouring;
+    if (colouring) {
+      const { overlay, low, high } = colouring;
+      const scale = [colouring.text(low), html("i"), colouring.text(high)];
+      this.legend.replaceChildren(
+        html("b", {}, overlay.title + (overlay.logarithmic && low < high ? " (log)" : "")),
+        ...(low < high ? scale : [low === high ? `${colouring.text(low)} everywhere` : "none"]),
+      );
+    }
     this.draw(); // At once, so that the page never shows a state without its shapes.
   }
 
@@ -242,48 +266,10 @@ export class Diagram {
   private draw(): void {
     cancelAnimationFrame(this.frame);
     this.frame = 0;
-    const { camera, store, drawnArea } = this;
-    const { view, zoom } = camera;
-    this.world.setAttribute("transform", `translate(${camera.x} ${camera.y}) scale(${zoom})`);
-    this.world.classList.toggle("ls-far", zoom < TEXT_ZOOM);
-    const selected = this.selected?.item;
-    if (this.stale) {
-      for (const [shape, element] of this.mounted) paintShape(shape, element, store, selected);
-      this.stale = false;
-    }
-    for (const frame of this.layers.frame.children)
-      keepCaptionInView(this.shapeOf.get(frame), frame, view);
-    const covered = drawnArea && sameRect(enclosing([drawnArea, view]), drawnArea);
-    if (camera.width === 0 || (covered && drawnArea.zoom === zoom)) return;
-
-    const { x, y, width, height } = view;
-    const area = {
-      x: x - width / 2,
-      y: y - height / 2,
-      width: 2 * width,
-      height: 2 * height,
-      zoom,
-    };
-    this.drawnArea = area;
-    for (const shape of this.scene.shapes) {
-      const isText = shape.kind === "label" || shape.kind === "stub";
-      const wanted = overlap(shape, area) && !(isText && zoom < TEXT_ZOOM);
-      const existing = this.mounted.get(shape);
-      if (existing && !wanted) {
-        existing.remove();
-        this.mounted.delete(shape);
-      } else if (wanted && !existing) {
-        const element = createShape(shape);
-        paintShape(shape, element, store, selected);
-        this.layers[shape.kind === "stub" ? "label" : shape.kind].append(element);
-        keepCaptionInView(shape, element, view);
-        this.mounted.set(shape, element);
-        this.shapeOf.set(element, shape);
-      }
-    }
+    if (this.camera.width === 0) return;
+    this.sheet.draw(this.scene, this.painter);
+    this.minimap.follow();
+    clearTimeout(this.rest);
+    this.rest = setTimeout(() => this.sheet.slideCaptions(), REST_MS);
   }
-}
-
-function sameRect(a: Rect, b: Rect): boolean {
-  return Math.abs(a.width - b.width) < 0.5 && Math.abs(a.height - b.height) < 0.5;
 }

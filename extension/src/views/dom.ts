@@ -33,6 +33,35 @@ export function button(text: string, title: string, action: () => void): HTMLBut
   return element;
 }
 
+/** `choices` are values with their captions. */
+export function chooser(
+  label: string,
+  choices: (readonly [value: string, caption: string])[],
+  chosen: string,
+  choose: (value: string) => void,
+): HTMLSelectElement {
+  const options = choices.map(([value, caption]) => html("option", { value }, caption));
+  const element = html("select", { "aria-label": label, title: label }, ...options);
+  element.value = chosen;
+  element.addEventListener("change", () => choose(element.value));
+  return element;
+}
+
+/** An input that reports once its value is committed. */
+export function field(
+  label: string,
+  attributes: Attributes,
+  change: (element: HTMLInputElement) => void,
+): HTMLInputElement {
+  const element = html("input", { "aria-label": label, ...attributes });
+  element.addEventListener("change", () => change(element));
+  return element;
+}
+
+export function notice(text: string): HTMLElement {
+  return html("div", { class: "ls-notice" }, ...markedUp(text));
+}
+
 /** Text in which `backticks` mark names. */
 export function markedUp(text: string): (Node | string)[] {
   return text.split("`").map((part, index) => (index % 2 ? html("code", {}, part) : part));

@@ -2,56 +2,56 @@
 import type { Finding, PreparedInput } from "../protocol";
 import type { Store } from "../store";
 import { button, count, html, markedUp } from "./dom";
+import { canChange } from "./input-form";
 
 const MARKS = { error: "✖", warning: "⚠", info: "ℹ" };
 
-export function header(store: Store): HTMLElement {
-  const { graph, channel } = store;
+export function header(store: Store, changeInputs: () => void): HTMLElement {
   const inputs = html("div", { class: "ls-inputs" });
-  const progress = html("span", { role: "status" });
-  const stop = button("Stop", "Stop the run", () => void channel.request("stop"));
-  const again = button("Run again", "Trace the same inputs again", () => {
-    channel.request("run-again").catch((error: Error) => {
-      progress.textContent = error.message;
-    });
-  });
+  const change = button("Change inputs", "Another picture, size or preparation", changeInputs);
   const bar = html("div", { class: "ls-progress" });
-  stop.hidden = again.hidden = true;
-
+  change.hidden = true;
   store.on("run", ({ fresh }) => {
     const { run, live } = store;
-    if (!run) return;
     if (fresh) inputs.replaceChildren(...store.inputs.map(inputLine));
+    change.hidden = !canChange(store);
+    bar.style.width = run?.state === "tracing" ? `${(100 * live.size) / run.expected}%` : "0";
+  });
+  const { name } = store.graph;
+  const title = html("div", { class: "ls-title" }, html("b", { title: name }, name), status(store));
+  return html("div", { class: "ls-header" }, title, inputs, change, bar);
+}
+
+export function status(store: Store): HTMLElement {
+  const progress = html("span", { role: "status" });
+  const stop = button("Stop", "Stop the run", () => void store.ask("stop"));
+  const again = button("", "Trace the model", () => void store.ask("continue"));
+  const update = () => {
+    const { run, live, pausedAt } = store;
     const tensors = count(live.size, "tensor");
+    const done = `${live.size.toLocaleString("en")} of ${count(run?.expected ?? 0, "tensor")}`;
     progress.textContent = {
-      tracing: `tracing… ${live.size.toLocaleString("en")} of ${count(run.expected, "tensor")}`,
+      tracing: pausedAt ? `paused, ${done}` : `tracing… ${done}`,
       traced: `${tensors} traced`,
       failed: `failed, ${tensors} traced`,
       stopped: `stopped after ${tensors}`,
-    }[run.state];
-    stop.hidden = run.state !== "tracing";
-    again.hidden = run.state !== "stopped";
-    bar.style.width = run.state === "tracing" ? `${(100 * live.size) / run.expected}%` : "0";
-  });
-  return html(
-    "div",
-    { class: "ls-header" },
-    html(
-      "div",
-      { class: "ls-title" },
-      html("b", { title: graph.name }, graph.name),
-      html("span", {}, `${count(graph.nodes.length, "node")} · `, progress, " ", stop, again),
-    ),
-    inputs,
-    bar,
-  );
+      none: "not traced",
+    }[run?.state ?? "none"];
+    stop.hidden = run?.state !== "tracing";
+    again.hidden = run !== undefined && run.state !== "stopped";
+    again.textContent = run ? "Run again" : "Trace";
+  };
+  store.on("run", update);
+  update();
+  const nodes = count(store.graph.nodes.length, "node");
+  return html("span", { class: "ls-status" }, `${nodes} · `, progress, " ", stop, again);
 }
 
 function inputLine({ name, origin, steps, credits, picture }: PreparedInput): HTMLElement {
   const parts = steps.flatMap(({ text, assumed }, index) => {
     const guessed = assumed || origin === "made-up";
     const title = assumed
-      ? "Nothing says what the model expects. Set it with ls.image."
+      ? "Nothing says what the model expects. Change it here, or with ls.image."
       : undefined;
     const step = html("span", { class: guessed ? "ls-assumed" : undefined, title }, text);
     if (assumed) step.append(" (assumed)");
@@ -74,11 +74,20 @@ function inputLine({ name, origin, steps, credits, picture }: PreparedInput): HT
 
 export function findingsBanner(store: Store): HTMLElement {
   const banner = html("div", { class: "ls-findings", role: "alert" });
-  store.on("run", () => {
+  let problem = "";
+  const render = () => {
     const { findings = [], error } = store.run ?? {};
-    const lines = findings.map((finding) => findingLine(store, finding));
-    if (error) lines.push(html("div", { class: "ls-finding ls-error" }, ...markedUp(error)));
-    banner.replaceChildren(...lines);
+    const refusals = [problem, error].flatMap((text) =>
+      text
+        ? html("div", { class: "ls-finding ls-error" }, html("span", {}, ...markedUp(text)))
+        : [],
+    );
+    banner.replaceChildren(...refusals, ...findings.map((finding) => findingLine(store, finding)));
+  };
+  store.on("run", render);
+  store.on("problem", ({ text }) => {
+    problem = text;
+    render();
   });
   return banner;
 }

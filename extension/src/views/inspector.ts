@@ -1,11 +1,15 @@
 // Below the panes: the selection's tensors, with their statistics, and its attributes.
-import type { GraphValue } from "../graph/model";
+import type { GraphNode, GraphValue } from "../graph/model";
+import { shorten } from "../graph/scene";
 import type { Details, LiveTensor } from "../protocol";
 import type { Selection, Store } from "../store";
-import { button, count, html, markedUp } from "./dom";
+import { toggleBreakpoint } from "./controls";
+import { button, html, markedUp } from "./dom";
+import { LookPane } from "./look-pane";
 
 const COLUMNS = ["", "tensor", "shape", "dtype", "min", "max", "mean", "std", ""];
 const MOST_ROWS = 200;
+const LONGEST_NAME = 24;
 
 interface Subject {
   title: string;
@@ -14,21 +18,52 @@ interface Subject {
   writes: GraphValue[];
 }
 
+/** The tensor whose values are on show, and how to show another's. */
+interface Focus {
+  value?: GraphValue;
+  /** If an earlier iteration is chosen. */
+  tensor?: LiveTensor;
+  choose(value?: GraphValue): void;
+}
+
 export function inspector(store: Store): HTMLElement {
-  const element = html("div", { class: "ls-inspector", role: "region", "aria-label": "Inspector" });
+  const facts = html("div", { class: "ls-facts" });
+  const looks = new LookPane(store);
   let details: Details | undefined;
-  let shown: GraphValue[] = [];
+  let subject = describe(store, undefined);
+  let title = html("div");
   const render = () => {
-    const subject = describe(store, store.selection);
-    shown = [...subject.reads, ...subject.writes];
-    element.replaceChildren(tensorTable(store, subject, details), attributeList(store, details));
+    facts.replaceChildren(
+      title,
+      tensorTable(store, subject, focus, details),
+      attributeList(details),
+    );
+  };
+  const focus: Focus = {
+    choose: (value?: GraphValue) => {
+      Object.assign(focus, { value, tensor: undefined });
+      looks.show(value);
+      render();
+    },
+  };
+  const firstComputed = () =>
+    store.selection && [...subject.writes, ...subject.reads].find((value) => store.live.has(value));
+  looks.onIteration = (tensor) => {
+    focus.tensor = tensor;
+    render();
   };
   // Shapes are here already. Attributes and weights come from the kernel, which may be busy.
-  const fetchDetails = async () => {
+  const select = async () => {
     const { selection } = store;
-    details = undefined;
-    render();
-    element.scrollTo(0, 0);
+    [details, subject] = [undefined, describe(store, selection)];
+    title = html(
+      "div",
+      { class: "ls-subject-line" },
+      html("span", { class: "ls-subject" }, html("b", {}, subject.title), " ", subject.name),
+      selection && selection.kind !== "group" && actions(store, selection),
+    );
+    focus.choose(firstComputed() ?? (selection && subject.writes[0]));
+    facts.scrollTo(0, 0);
     if (!selection || selection.kind === "group") return;
     const answer = await store.channel.request("inspect", selection.id).catch((error: Error) => {
       return { attributes: [], constants: [], problem: error.message };
@@ -37,13 +72,39 @@ export function inspector(store: Store): HTMLElement {
     details = answer;
     render();
   };
-  store.on("selection", fetchDetails);
+  store.on("selection", select);
   store.on("run", ({ changed, fresh }) => {
-    const indices = new Set(shown.map((value) => value.index));
-    if (fresh || store.ended || changed.some((tensor) => indices.has(tensor.value))) render();
+    const indices = new Set([...subject.reads, ...subject.writes].map((value) => value.index));
+    if (fresh || store.settled) focus.choose(focus.value);
+    else if (changed.some((tensor) => indices.has(tensor.value))) render();
   });
-  render();
-  return element;
+  void select();
+  const region = { class: "ls-inspector", role: "region", "aria-label": "Inspector" };
+  return html("div", region, facts, looks.element);
+}
+
+function actions(store: Store, selection: GraphNode | GraphValue): HTMLElement {
+  const outcome = html("span", { class: "ls-faint" });
+  const path = html("input", {
+    type: "text",
+    placeholder: "file name (optional)",
+    "aria-label": "File",
+  });
+  const save = async () => {
+    const saved = await store.ask("truncate", selection.id, { path: path.value });
+    if (saved) outcome.replaceChildren(`Saved ${saved}`);
+  };
+  path.addEventListener("keydown", ({ key }) => key === "Enter" && save());
+  return html(
+    "span",
+    { class: "ls-actions" },
+    button("Breakpoint", "Set or clear a breakpoint after it (B)", () => toggleBreakpoint(store)),
+    button("Truncate here", "Save a model that ends here", () => {
+      outcome.replaceChildren(path, " ", button("Save", "Save it in the kernel's folder", save));
+      path.focus();
+    }),
+    outcome,
+  );
 }
 
 function describe({ graph }: Store, selection: Selection): Subject {
@@ -64,27 +125,28 @@ function describe({ graph }: Store, selection: Selection): Subject {
   }
 }
 
-function tensorTable(store: Store, subject: Subject, details?: Details): HTMLElement {
+function tensorTable(store: Store, subject: Subject, focus: Focus, details?: Details): HTMLElement {
   const constants = new Map(details?.constants.map((tensor) => [tensor.value, tensor]));
   const rows = (side: string, values: GraphValue[]) => [
     ...values.slice(0, MOST_ROWS).map((value) => {
-      const tensor = store.live.get(value) ?? constants.get(value.index);
-      return tensorRow(store, value.role === "constant" ? "const" : side, value, tensor);
+      const isFocus = value === focus.value;
+      const tensor =
+        (isFocus && focus.tensor) || (store.live.get(value) ?? constants.get(value.index));
+      const row = tensorRow(store, value.role === "constant" ? "const" : side, value, tensor);
+      row.ariaCurrent = String(isFocus);
+      row.title = "Click to see its values";
+      row.addEventListener("click", () => row.isConnected && focus.choose(value));
+      return row;
     }),
     values.length > MOST_ROWS &&
       html("tr", {}, html("td", { colspan: 9 }, `and ${values.length - MOST_ROWS} more`)),
   ];
   return html(
-    "div",
+    "table",
     { class: "ls-tensors" },
-    html("div", { class: "ls-subject" }, html("b", {}, subject.title), " ", subject.name),
-    html(
-      "table",
-      {},
-      html("tr", {}, ...COLUMNS.map((title) => html("th", {}, title))),
-      ...rows("in", subject.reads),
-      ...rows(store.selection?.kind === "value" ? "" : "out", subject.writes),
-    ),
+    html("tr", {}, ...COLUMNS.map((title) => html("th", {}, title))),
+    ...rows("in", subject.reads),
+    ...rows(store.selection?.kind === "value" ? "" : "out", subject.writes),
   );
 }
 
@@ -96,12 +158,13 @@ function tensorRow(
 ): HTMLElement {
   const target = value.producer ?? value;
   const linked = value.role !== "constant" && target !== store.selection;
+  const short = shorten(value.name, LONGEST_NAME);
   const name = linked
-    ? button(value.name, `Go to where ${value.name} comes from`, () => store.select(target, "link"))
-    : html("span", { title: value.name }, value.name);
+    ? button(short, `Go to where ${value.name} comes from`, () => store.select(target, "link"))
+    : html("span", { title: value.name }, short);
   const cells = [html("td", {}, side), html("td", { class: "ls-name" }, name)];
   if (!tensor) {
-    const missing = store.ended && value.role !== "constant" ? "not computed" : "…";
+    const missing = store.settled && value.role !== "constant" ? "not computed" : "…";
     const text = value.declared ? `${missing} (declared ${value.declared})` : missing;
     return html("tr", {}, ...cells, html("td", { class: "ls-faint", colspan: 7 }, text));
   }
@@ -129,17 +192,12 @@ function notes({ counts, runs, preview }: LiveTensor): (Node | string)[] {
     alarm(nans, "NaN"),
     alarm(infs, "Inf"),
     share ? `${share}% zeros ` : "",
-    runs ? `last of ${count(runs, "iteration")}` : "",
+    runs ? `iteration ${(runs - 1).toLocaleString("en")}` : "",
   ];
 }
 
-function attributeList({ selection }: Store, details?: Details): HTMLElement {
+function attributeList(details?: Details): HTMLElement {
   const element = html("div", { class: "ls-attributes" });
-  if (!selection) {
-    const help =
-      "Click a box to inspect it, or a group to open it. Drag to pan, Ctrl + wheel to zoom.";
-    element.append(html("span", { class: "ls-faint" }, help));
-  }
   for (const [name, text] of details?.attributes ?? []) {
     element.append(html("div", {}, html("span", { class: "ls-faint" }, name), " ", text));
   }

@@ -1,6 +1,4 @@
 // The SVG for each shape of a scene, and how it reflects the run and the selection.
-import type { Item } from "../graph/items";
-import { operatorKind } from "../graph/kinds";
 import type { Point } from "../graph/layout";
 import { entry } from "../graph/model";
 import {
@@ -12,8 +10,8 @@ import {
   type View,
 } from "../graph/scene";
 import type { LiveTensor } from "../protocol";
-import type { Store } from "../store";
 import { svg } from "./dom";
+import type { Painter } from "./painter";
 
 const CAPTION_INSET = 8;
 const CAPTION_ROOM = 300;
@@ -40,15 +38,14 @@ export function createShape(shape: Shape): SVGElement {
       return createItem(shape);
     case "edge":
       return svg("path", {
-        class: "ls-edge",
         d: pathData(shape.points, shape.reader !== undefined),
       });
     case "label":
-      return svg("text", { class: "ls-label", x: x + width / 2, y: y + height - 4 });
+      return svg("text", { x: x + width / 2, y: y + height - 4 });
     case "stub":
       return svg(
         "text",
-        { class: "ls-stub", x: x + width / 2, y: y + height - 4 },
+        { x: x + width / 2, y: y + height - 4 },
         `↓ ${shorten(shape.value.name, 18)}`,
         svg("title", {}, `${shape.value.name}, from further up. Click to go there.`),
       );
@@ -57,7 +54,7 @@ export function createShape(shape: Shape): SVGElement {
 
 function createItem({ kind, item, title, subtitle, x, y, width, height }: ItemShape): SVGElement {
   const isFrame = kind === "frame";
-  const node = item.subject?.kind === "node" ? item.subject : undefined;
+  const isStack = !isFrame && item.kind === "group" && item.repeat !== undefined;
   const rx = item.kind === "input" || item.kind === "output" ? height / 2 : 5;
   const caption = svg(
     "text",
@@ -68,7 +65,6 @@ function createItem({ kind, item, title, subtitle, x, y, width, height }: ItemSh
   return svg(
     "g",
     {
-      class: `ls-${kind} ls-is-${item.kind}${node ? ` ls-kind-${operatorKind(node.op)}` : ""}`,
       transform: `translate(${x} ${y})`,
       "data-node": item.subject?.id ?? item.key,
       role: "button",
@@ -76,8 +72,11 @@ function createItem({ kind, item, title, subtitle, x, y, width, height }: ItemSh
       "aria-expanded": item.kind === "group" ? String(isFrame) : undefined,
     },
     svg("title", {}, item.subject?.name ?? item.title),
+    isStack && svg("rect", { class: "ls-stack", x: 4, y: -4, width, height, rx }),
     svg("rect", { class: "ls-body", width, height, rx }),
     isFrame && svg("rect", { class: "ls-head", width, height: HEADER_HEIGHT, rx }),
+    svg("circle", { class: "ls-dot", cy: (isFrame ? HEADER_HEIGHT : height) / 2, r: 5 }),
+    !isFrame && svg("text", { class: "ls-number", x: width, y: isStack ? -6 : -3 }),
     caption,
   );
 }
@@ -103,46 +102,29 @@ function pathData(points: Point[], arrow: boolean): string {
   return arrow ? `${data}m-3 -4.5l3 4.5l3 -4.5` : data;
 }
 
-export function paintShape(shape: Shape, element: SVGElement, store: Store, selected?: Item): void {
-  const mark = (name: string, on: boolean) => element.classList.toggle(name, on);
+export function paintShape(shape: Shape, element: SVGElement, painter: Painter): void {
+  element.setAttribute("class", painter.classesOf(shape));
   if ("item" in shape) {
-    const { item } = shape;
-    const leaves = item.kind === "group" ? item.leaves : [item];
-    const blamed = (subject: Item["subject"]) => subject !== undefined && store.blamed.has(subject);
-    const inside = shape.kind === "box" && store.blamed.size > 0 ? leaves : [];
-    const failed = blamed(item.subject) || inside.some((leaf) => blamed(leaf.subject));
-    const ran = leaves.some((leaf) =>
-      (leaf.kind === "output" ? leaf.reads : leaf.writes).some(
-        (value) => value.role === "constant" || store.live.has(value),
-      ),
-    );
-    mark("ls-failed", failed);
-    mark("ls-idle", store.ended && !ran && !failed);
-    mark("ls-selected", item === selected);
-    return;
-  }
-  const { value } = shape;
-  const tensor = store.live.get(value);
-  const reader = shape.kind === "edge" ? shape.reader : undefined;
-  const culprits = [...store.blamed];
-  mark("ls-idle", store.ended && !tensor);
-  mark("ls-selected", !!selected && (reader === selected || selected.writes.includes(value)));
-  if (shape.kind === "edge") {
-    mark("ls-failed", reader?.subject !== undefined && store.blamed.has(reader.subject));
+    const { colouring } = painter;
+    const share = shape.kind === "box" ? colouring?.share(shape.item) : undefined;
+    element.style.setProperty("--ls-share", share === undefined ? null : share.toFixed(2));
+    const number = share === undefined ? undefined : colouring?.numbers.get(shape.item);
+    const note = element.querySelector(".ls-number");
+    if (note) note.textContent = number === undefined ? "" : (colouring?.text(number) ?? "");
   } else if (shape.kind === "label") {
-    mark(
-      "ls-failed",
-      culprits.some((c) => c === value || (c.kind === "node" && c.reads.includes(value))),
-    );
-    mark("ls-alarm", !!(tensor?.counts?.[0] || tensor?.counts?.[1]));
-    element.textContent = tensor ? labelText(tensor) : (value.declaredShape ?? "");
+    const { store } = painter;
+    const tensor = store.live.get(shape.value);
+    element.textContent = tensor ? labelText(tensor) : (shape.value.declaredShape ?? "");
     if (tensor) element.setAttribute("data-shape", tensor.shape);
     else element.removeAttribute("data-shape");
+    if (painter.hasChanged(shape.value)) {
+      element.append(svg("title", {}, `was ${store.shapesBefore.get(shape.value)}`));
+    }
   }
 }
 
 /** The shape; with the values if they are a few integers, and a word if some are not finite. */
-function labelText({ shape, dtype, preview, counts }: LiveTensor): string {
+export function labelText({ shape, dtype, preview, counts }: LiveTensor): string {
   if (preview && dtype.includes("int") && shape.length + preview.length <= 18) {
     return `${shape} = ${preview}`;
   }

@@ -21,7 +21,6 @@ export function split(
     tabindex: 0,
     "aria-orientation": columns ? "vertical" : "horizontal",
     "aria-label": "Resize the panes",
-    "data-lm-suppress-shortcuts": "true",
   });
   const element = html("div", { class: `ls-split ls-${direction}` }, first, divider, second);
   let share = 0;

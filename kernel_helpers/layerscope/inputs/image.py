@@ -26,7 +26,7 @@ MOST_COPIES = 1024
 SCALINGS: dict[str, dict[str, Any]] = {
     "0–1": {"scale": 1 / 255},
     "0–255": {"scale": 1},
-    "-1–1": {"scale": 1, "mean": 127.5, "std": 127.5},
+    "±1": {"scale": 1, "mean": 127.5, "std": 127.5},
     "ImageNet": {"scale": 1 / 255, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)},
 }
 

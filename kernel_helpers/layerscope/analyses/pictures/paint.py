@@ -21,12 +21,14 @@ SIGNED = [(170, 220, 255), (30, 110, 210), (12, 12, 16), (220, 100, 20), (255, 2
 NOT_FINITE = (0, 255, 90)
 
 
-def coloured(plane: Array) -> Image.Image:
+def coloured(plane: Array, as_heat: bool = False) -> Image.Image:
     """On its own scale. If that spans zero, zero is black."""
     finite = plane[np.isfinite(plane)]
     low, high = (float(finite.min()), float(finite.max())) if finite.size else (0, 0)
-    ramp = SIGNED if low < 0 < high else HEAT
-    low, high = (min(low, -high), max(high, -low)) if low < 0 < high else (low, high)
+    if low < 0 < high:
+        ramp, low, high = SIGNED, min(low, -high), max(high, -low)
+    else:
+        ramp = SIGNED[:3] if low < 0 else HEAT if as_heat else SIGNED[2:]
     with np.errstate(all="ignore"):
         shares = (plane.astype(np.float64) / 2 - low / 2) / (high / 2 - low / 2 or 1)
     stops = np.linspace(0, 1, len(ramp))

@@ -116,6 +116,7 @@ def heat_map(
         plane = planes[channel]
     # The padding must neither set the scale nor bleed into the photo's edge.
     parts = zip(where.unpadded(plane.shape), plane.shape, strict=True)
-    heat = coloured(plane[np.ix_(*(np.arange(n).clip(p.start, p.stop - 1) for p, n in parts))])
+    inside = np.ix_(*(np.arange(n).clip(part.start, part.stop - 1) for part, n in parts))
+    heat = coloured(plane[inside], as_heat=True)
     base = shrunk(photo, longest).convert("L").convert("RGB")
     return Image.blend(where.onto_original(heat, base.size, smooth=True), base, PHOTO_SHARE)
