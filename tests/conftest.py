@@ -53,4 +53,6 @@ def show(lab):
     yield run
     for notebook in opened:
         notebook.close()
-        assert (notebook.outside, notebook.errors) == ([], [])
+        # Notebook 7.7 raises this as it starts, also without layerscope.
+        ours = [error for error in notebook.errors if "(reading 'schema')" not in error]
+        assert (notebook.outside, ours) == ([], [])

@@ -90,7 +90,7 @@ class Notebook:
         nbformat.write(notebook, root / name)
         viewport = {"width": size[0], "height": size[1]}
         self.context = browser.new_context(viewport=viewport, color_scheme="no-override")
-        self.context.route(lambda url: not _is_local(url), lambda route: route.abort())
+        self.context.route(lambda url: not is_local(url), lambda route: route.abort())
         self.page = page = self.context.new_page()
         page.on("request", lambda request: self._note(request.url))
         self.on_message = lambda message: None
@@ -114,7 +114,7 @@ class Notebook:
         socket.on("framereceived", lambda message: self.on_message(message))
 
     def _note(self, url):
-        if not _is_local(url):
+        if not is_local(url):
             self.outside.append(url)
 
     def command(self, name, **arguments):
@@ -161,6 +161,6 @@ class Notebook:
         self.context.close()
 
 
-def _is_local(url):
+def is_local(url):
     parts = urlsplit(url)
     return parts.scheme in ("blob", "data", "about") or parts.hostname == "127.0.0.1"

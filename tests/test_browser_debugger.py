@@ -93,6 +93,7 @@ def test_the_inspector_shows_values_and_truncates(show, lab):
     notebook.box("/stem/conv/Conv").click()
     median = notebook.in_kernel("print(f\"{view.trace['stem'].histogram().percentiles[50]:.4g}\")")
     expect(viewer.locator(".ls-percentiles")).to_contain_text(f"50% {median}")
+    notebook.wait_for_netron()
     notebook.on_message = received.append
 
     viewer.get_by_role("tab", name="Feature maps").click()

@@ -80,7 +80,7 @@ def test_the_panel_follows_the_notebook_through_a_reload_and_a_restart(show):
     expect(row(notebook, "image")).to_contain_text("1×3×64×96")
     notebook.wait_for_kernel()
     page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
-    expect(panel).to_contain_text("restarted")
+    expect(panel).to_contain_text("No model is loaded")
     notebook.wait_for_kernel()
     notebook.run(0)
     expect(panel.get_by_role("status")).to_have_text("not traced")

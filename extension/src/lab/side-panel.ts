@@ -27,19 +27,16 @@ export class SidePanel extends Widget {
     void this.look();
   }
 
-  private follow(reason = "No model is loaded in this notebook."): void {
+  private follow(): void {
     this.following.abort();
     this.following = new AbortController();
     this.kernel = undefined;
     const context = this.notebooks.currentWidget?.sessionContext;
-    this.panel.showEmpty(context ? reason : "Open a notebook to browse its models.", !!context);
+    this.panel.showEmpty(context !== undefined);
     if (!context) return;
     const { signal } = this.following;
     const changed = () => this.follow();
-    const restarted = (_: unknown, status: Connection["status"]) => {
-      if (isGone(status))
-        this.follow("The kernel has stopped or restarted, so its models are gone.");
-    };
+    const restarted = (_: unknown, status: Connection["status"]) => isGone(status) && changed();
     context.kernelChanged.connect(changed);
     context.statusChanged.connect(restarted);
     signal.addEventListener("abort", () => {

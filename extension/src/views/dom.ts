@@ -54,7 +54,16 @@ export function field(
   change: (element: HTMLInputElement) => void,
 ): HTMLInputElement {
   const element = html("input", { "aria-label": label, ...attributes });
-  element.addEventListener("change", () => change(element));
+  let reported = element.value;
+  const report = () => {
+    const isTyped = element.type === "text" || element.type === "number";
+    if (isTyped && element.value === reported) return;
+    reported = element.value;
+    change(element);
+  };
+  element.addEventListener("change", report);
+  // A notebook keeps Enter from committing it.
+  element.addEventListener("keydown", ({ key }) => key === "Enter" && report());
   return element;
 }
 

@@ -29,8 +29,10 @@ export class Panel {
 
   constructor(private readonly actions: PanelActions) {}
 
-  /** `canInsert`: there is a notebook to put a cell in. */
-  showEmpty(reason: string, canInsert: boolean): void {
+  showEmpty(hasNotebook: boolean): void {
+    const reason = hasNotebook
+      ? "No model is loaded in this notebook."
+      : "Open a notebook to browse its models.";
     this.drop();
     this.known.clear();
     const hint = "Load one with `ls.load(path)` or `%scope MODEL [INPUT]`, and it appears here.";
@@ -39,8 +41,8 @@ export class Panel {
         "div",
         { class: "ls-empty" },
         html("b", {}, reason),
-        canInsert && html("p", {}, ...markedUp(hint)),
-        canInsert &&
+        hasNotebook && html("p", {}, ...markedUp(hint)),
+        hasNotebook &&
           button("Insert a %scope cell", "Add it to the notebook", this.actions.insertScopeCell),
         html(
           "p",
@@ -56,7 +58,7 @@ export class Panel {
     const kept = models.find(({ key }) => key === this.chosen?.key);
     const model = models.find(({ key }) => !this.known.has(key)) ?? kept ?? models[0];
     if (!model) {
-      this.showEmpty("This kernel has no model.", true);
+      this.showEmpty(true);
       return;
     }
     this.known = new Set(models.map(({ key }) => key));
