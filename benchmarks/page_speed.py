@@ -102,7 +102,9 @@ def responses(notebook: Notebook) -> str:
             page.evaluate(RESPONSE, [toolbar, text])
         page.wait_for_timeout(1000)
         rates.append(f"{page.evaluate(PAN):.0f}")
-    return f"search {search:.0f} ms, open all {opening:.0f} ms, fps near, mid, far {', '.join(rates)}"
+    return (
+        f"search {search:.0f} ms, open all {opening:.0f} ms, fps near, mid, far {', '.join(rates)}"
+    )
 
 
 def main() -> None:

@@ -71,7 +71,8 @@ def test_search_flow_overlays_and_export(show):
 
 
 def test_repeated_blocks_the_minimap_and_the_view_from_afar(show):
-    block = '["/b{0}/Neg"] u{0} = Neg(t{0}) ["/b{0}/Abs"] t{1} = Abs(u{0})'
+    block = '["/b{0}/Neg"] u{0} = Neg(t{0}) ["/b{0}/Sin"] v{0} = Sin(u{0})'
+    block += ' ["/b{0}/Abs"] t{1} = Abs(v{0})'
     steps = " ".join(block.format(n, n + 1) for n in range(90))
     notebook = show("%scope deep.onnx", deep=parse(f"g (float[4] t0) => (t90) {{ {steps} }}"))
     viewer = notebook.viewer
@@ -184,7 +185,7 @@ def test_breakpoints_step_and_continue(show):
     notebook.press("Run")
     expect(box("/stem/Relu")).to_have_class(has("paused"))
     expect(box("/down/conv/Conv")).to_have_class(has("idle"))
-    expect(viewer.locator(".ls-percentiles")).to_contain_text("0% 0")
+    expect(viewer.locator(".ls-percentiles")).to_contain_text("1% 0")
     notebook.press("Step")
     expect(box("/down/conv/Conv")).to_have_class(has("paused"))
     notebook.in_kernel("view.trace.paused.replace('down', 0)")

@@ -1,6 +1,7 @@
 """Each detector's layout is written from known boxes on a photo, and must decode back to them."""
 
 import json
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ from onnx import helper
 from PIL import Image
 
 import layerscope as ls
+from layerscope.analyses.decoding import DECODERS
+from layerscope.api.prediction import Decoding, Prediction
 from layerscope.cli import main
 
 PHOTO = Image.new("RGB", (256, 128), "grey")
@@ -131,7 +134,7 @@ def test_when_unsure_it_shows_the_raw_outputs_and_takes_the_users_word():
         out.detections  # noqa: B018
     assert model.predict(PHOTO, decoder="yolox", threshold=0.7).detections[0].label == "class 2"
     with pytest.raises(ls.UsageError, match="layout that `ssd` reads"):
-        model.predict(PHOTO, decoder="ssd").detections  # noqa: B018
+        model.predict(PHOTO, decoder="ssd")
 
     def mine(outputs):
         return [(1, outputs["out"][0, 0, 4], (0, 16, 64, 80)), ("other", 0.1, (0, 0, 1, 1))]
@@ -177,7 +180,7 @@ def test_labels_come_from_the_model_or_the_files_beside_it(tmp_path, name, conte
 def test_wrong_labels_are_misuse_and_any_label_stays_text():
     model = ls.load(giving(out=np.array([[0.2, 0.1, 0.6, 0.1]])))
     with pytest.raises(ls.UsageError, match="2 labels, and the model has 4"):
-        model.predict(PHOTO, labels=["a", "b"]).classes  # noqa: B018
+        model.predict(PHOTO, labels=["a", "b"])
     out = model.predict(PHOTO, labels=["a", "b", "<b>\x1b", "d"])
     assert ("<b>\x1b" not in out._repr_html_(), "\x1b" not in repr(out)) == (True, True)
     assert "█" * 12 in repr(out)
@@ -254,3 +257,26 @@ def test_the_command_decodes_draws_and_ranks(tmp_path, monkeypatch, capsys):
     assert main([*words, "--try-preparations"]) == 0
     assert len(json.loads(capsys.readouterr().out)["ranking"]) == 8
     assert main([*words, "--decoder", "yolo9000"]) == 2
+
+
+def test_no_output_trips_a_decoder():
+    random, decoded = np.random.default_rng(0), set()
+    base = ls.load(giving(out=np.zeros(1))).predict(PHOTO)
+    sizes = [0, 1, 1, 1, 1, 2, 4, 6, 8, 21, 24, 32, 252, 756]
+
+    def anything():
+        shape = random.choice(sizes, random.integers(0, 5))
+        x = np.asarray(random.random(shape if shape.prod() < 1e5 else shape[:2]))
+        x = [x, x * 200 - 9, x.round(), x * np.nan, x * 1e300][random.integers(5)]
+        with np.errstate(all="ignore"):
+            return np.asarray(x).astype(random.choice([*"fffed", "int64", "bool", "uint8"]))
+
+    for _ in range(4000):
+        outputs = {name: anything() for name in ("out", "logits")[: random.integers(1, 3)]}
+        for decoder in (None, str(random.choice(list(DECODERS)))):
+            out = Prediction(base.model, base.prepared, outputs, Decoding(decoder=decoder))
+            with suppress(*[ls.UsageError] * bool(decoder)):
+                if out.reading:
+                    json.dumps([out.reading.to_json(), out.reading.text()], allow_nan=False)
+                    decoded.add((out.decoded.kind, out.draw(64).size))
+    assert decoded == {(kind, (64, 32)) for kind in ("detections", "classes", "mask")}

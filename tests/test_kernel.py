@@ -144,6 +144,12 @@ def test_a_completed_name_stays_text(kernel):
     assert not (kernel.folder / "pwned").exists()
 
 
+def test_an_inserted_cell_keeps_a_name_as_text(kernel):
+    kernel.run("from layerscope.jupyter.cells import cell_for; odd = ls.view('hostile.onnx')")
+    source = kernel.run("odd.trace; print(cell_for(odd._session, odd.model.outputs[0].id))")
+    assert kernel.run(f"print({source}.name)") == HOSTILE
+
+
 def test_interrupting_the_kernel_ends_a_long_run_that_shows_progress(kernel):
     interrupted = []
 
@@ -175,12 +181,12 @@ def examples_in(*pages):
 def test_the_tour_finds_what_it_drew_and_the_docs_run_on_its_files(tmp_path):
     tour = nbformat.read(ROOT / "notebooks/tour.ipynb", as_version=4)
     pages = sorted({ROOT / "README.md", *ROOT.glob("docs/*.md")} - {CORE_ML_PAGE})
-    tour.cells += map(nbformat.v4.new_code_cell, examples_in(*pages))
     report = """import json
-print(json.dumps([drawn, [(k, b.tolist()) for k, b in detected], broken.failure.node]))"""
-    tour.cells.append(nbformat.v4.new_code_cell(report))
+print(json.dumps([drawn, [(d.label, d.box) for d in out.detections], broken.failure.node]))"""
+    tour.cells.append(summary := nbformat.v4.new_code_cell(report))
+    tour.cells += map(nbformat.v4.new_code_cell, examples_in(*pages))
     nbclient.NotebookClient(tour, resources={"metadata": {"path": tmp_path}}).execute()
-    drawn, detected, failed = json.loads(tour.cells[-1].outputs[0].text)
+    drawn, detected, failed = json.loads(summary.outputs[0].text)
     assert (len(detected), failed) == (len(drawn), "/peaks/GreaterOrEqual")
     for kind, x, y, size, _ in drawn:
         box = [x - size / 2, y - size / 2, x + size / 2, y + size / 2]

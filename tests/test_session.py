@@ -102,3 +102,37 @@ def test_a_run_stops_when_its_last_page_is_gone():
     page.ask("leave")
     page.session.wait()
     assert page.session.trace.state == "stopped"
+
+
+@pytest.mark.parametrize(
+    ("kind", "target", "options"),
+    [
+        ("feature-maps", "low", {"count": 10**6, "side": 8}),
+        ("feature-maps", "low", {"count": 1, "side": 10**6}),
+        ("values", "low", {"rows": 10**6, "columns": 1}),
+        ("values", "low", {"rows": 1, "columns": 1, "index": "exit()"}),
+        ("histogram", "low", {"bins": "many"}),
+        ("upload", "", {"offset": 5}),
+        ("change-size", "height", {"size": 10**9}),
+        ("change-picture", "image", {"order": "bgr"}),
+        ("toggle-breakpoint", "w0", {}),
+    ],
+)
+def test_a_request_past_its_limits_is_refused_and_changes_nothing(kind, target, options):
+    page = Page(ls.load(small_cnn()))
+    page.session.start(None)
+    page.session.wait()
+    before = page.session.trace
+    assert "Error" not in page.ask(kind, target, **options)["error"]
+    assert page.session.trace is before
+
+
+def test_a_paused_run_ends_with_its_last_page():
+    page = Page(ls.load(small_cnn()))
+    for request in ("watch", "step"):
+        page.ask(request)
+    page.session.wait()
+    assert page.session.trace.paused.node.name == "/stem/conv/Conv"
+    page.ask("leave")
+    page.session.wait()
+    assert page.session.trace.state == "stopped"

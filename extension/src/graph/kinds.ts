@@ -1,4 +1,5 @@
 // Families of operators, each of which has a colour.
+import { entry } from "./model";
 
 // Matched in lower case and without underscores, so that ONNX and Core ML share most patterns.
 const KINDS: [kind: string, operators: RegExp][] = [
@@ -23,7 +24,11 @@ const KINDS: [kind: string, operators: RegExp][] = [
   ["control", /^(if|scan|branch|cond|whileloop)$|^loop|search$/],
 ];
 
+const known = new Map<string, string>();
+
 export function operatorKind(op: string): string {
-  const plain = op.toLowerCase().replaceAll("_", "");
-  return KINDS.find(([, operators]) => operators.test(plain))?.[0] ?? "arithmetic";
+  return entry(known, op, () => {
+    const plain = op.toLowerCase().replaceAll("_", "");
+    return KINDS.find(([, operators]) => operators.test(plain))?.[0] ?? "arithmetic";
+  });
 }

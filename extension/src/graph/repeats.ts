@@ -2,6 +2,9 @@
 import type { Group, Item } from "./items";
 import { entry, type GraphValue } from "./model";
 
+/** Smaller ones are alike by chance. */
+const SMALLEST_BLOCK = 3;
+
 export function markRepeats(root: Group): void {
   const numbers = new Map<string, number>();
   const numberOf = (item: Item): number => {
@@ -14,7 +17,8 @@ export function markRepeats(root: Group): void {
     const placeOf = (value: GraphValue) => entry(places, value, () => places.size);
     const parts = group.children.map((child) => {
       const number = numberOf(child);
-      if (child.kind === "group") entry(copies, number, () => []).push(child);
+      if (child.kind === "group" && child.leaves.length >= SMALLEST_BLOCK)
+        entry(copies, number, () => []).push(child);
       return `${number}:${child.reads.map(placeOf)}>${child.writes.map(placeOf)}`;
     });
     for (const alike of copies.values()) {

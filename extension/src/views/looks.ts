@@ -28,10 +28,14 @@ async function histogram({ ask, width }: Look): Promise<Node> {
       html("div", { style: `height:${height * 100}%;min-height:${height ? 1 : 0}px` }),
     ),
   );
-  const ticks = [0, Math.floor(edges.length / 2), -1].map((at) => html("span", {}, edges.at(at)));
-  const shares = percentiles.map(([percent, value]) =>
-    html("span", {}, html("span", { class: "ls-faint" }, `${percent}% `), value),
+  const ticks = [edges[0], "heights by square root", edges.at(-1)].map((text) =>
+    html("span", {}, text),
   );
+  const shares = percentiles
+    .slice(1, -1)
+    .map(([percent, value]) =>
+      html("span", {}, html("span", { class: "ls-faint" }, `${percent}% `), value),
+    );
   return html(
     "div",
     { class: "ls-histogram" },

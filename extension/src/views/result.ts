@@ -10,7 +10,8 @@ export async function resultLook(store: Store, { width, height, ask, offer }: Lo
   const isMadeUp = store.inputs.some(({ origin }) => origin === "made-up");
   if (store.run?.state !== "traced" || isMadeUp) return notice(HELP);
   const result = await ask("result", { side: pictureSide(width, height) });
-  if (!result) return notice(`No decoder is sure of these outputs, so they are shown raw. ${HELP}`);
+  const unsure = "No decoder is sure of these outputs, so they are shown raw. ";
+  if (!result) return notice(store.inputs.some(({ picture }) => picture) ? unsure + HELP : HELP);
   const text = html("div", {}, html("div", {}, result.title), ...rowsOf(result));
   const input = store.inputs.find(({ settings }) => settings?.scalings.length);
   if (input) {

@@ -144,7 +144,10 @@ class Model(Reported):
         new_state = {port.name: results.pop(port.name) for port in self.states}
         if state is not None:
             state.update(new_state)
-        return Prediction(self, prepared, results, decoding)
+        prediction = Prediction(self, prepared, results, decoding)
+        if decoding.labels or decoding.decoder:
+            prediction.decoded  # noqa: B018  If they do not fit, the error belongs to this call.
+        return prediction
 
     def try_preparations(self, inputs: Any, **options: Any) -> Ranking:
         """Predict on a picture in RGB and BGR, with each usual scaling, and rank the results.

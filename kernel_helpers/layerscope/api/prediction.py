@@ -179,7 +179,7 @@ class Prediction(Reported, Mapping[str, Any]):
             return None
         side = PICTURE_SIDE // 3 if decoded.kind == "classes" else PICTURE_SIDE
         doubtful = bool(item and item.is_guessed and decoded.confidence < CONFIDENT)
-        return Reading(decoded, self.draw(side) if item else None, doubtful)
+        return Reading(decoded, partial(self.draw, side) if item else None, doubtful)
 
     def report(self) -> Report:
         title = f"Outputs of {self.model.name}"

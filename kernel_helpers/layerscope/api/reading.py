@@ -1,6 +1,6 @@
 """A decoded prediction as people read it: bars, or a list beside the photo."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from html import escape
 from typing import Any
@@ -22,7 +22,7 @@ HINT = (
 @dataclass(frozen=True)
 class Reading:
     decoded: Decoded
-    picture: Image.Image | None
+    draw: Callable[[], Image.Image] | None
     doubtful: bool
 
     @property
@@ -74,7 +74,7 @@ class Reading:
             style = "text-align:left;padding:2px 8px"
             return "<tr>{}</tr>".format("".join(f'<td style="{style}">{c}</td>' for c in cells))
 
-        picture = f'<img src="{data_url(self.picture, lossy=True)}">' if self.picture else ""
+        picture = f'<img src="{data_url(self.draw(), lossy=True)}">' if self.draw else ""
         table = f'<table style="margin:0">{"".join(map(line, self.rows))}</table>'
         beside = "display:flex;flex-wrap:wrap;gap:12px;align-items:start"
         both = f'<div style="{beside}">{picture}{table}</div>'

@@ -103,6 +103,9 @@ def result(session: Session, request: Request) -> Json | None:
     tensors = {port.name: tensor for port in ports if (tensor := trace.of(port))}
     if len(tensors) < len(ports) or len(ports) > MOST_DECODED_OUTPUTS:
         return None
+    is_large = any(t.kind == "tensor" and t.values is None for t in tensors.values())
+    if is_large and not trace.prepared.placement:  # Not worth running it again on the off chance.
+        return None
     outputs = {name: tensor.borrowed() for name, tensor in tensors.items()}
     prediction = Prediction(session.model, trace.prepared, outputs, session.decoding)
     if not (reading := prediction.reading):
@@ -112,7 +115,7 @@ def result(session: Session, request: Request) -> Json | None:
     return {
         "title": reading.title,
         "doubtful": reading.doubtful,
-        "picture": data_url(draw(), lossy=True) if reading.picture else None,
+        "picture": data_url(draw(), lossy=True) if reading.draw else None,
         "rows": [
             [
                 row.label,

@@ -41,7 +41,7 @@ def best_classes(corners: Array, scores: Array, labels: Labels, first: int = 0) 
 
 def detections(decoder: str, found: Candidates, outputs: Outputs) -> Decoded:
     assert outputs.placement
-    is_finite = np.isfinite(found.corners).all(1)
+    is_finite = np.isfinite(found.corners).all(1) & np.isfinite(found.scores)
     passing = np.flatnonzero(is_finite & (found.scores >= outputs.threshold) & (found.scores > 0))
     rows = passing[np.argsort(-found.scores[passing], kind="stable")]
     rows = rows if found.suppressed else _survivors(found, rows[:MOST_CANDIDATES], outputs.overlap)

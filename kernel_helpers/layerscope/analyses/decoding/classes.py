@@ -28,13 +28,13 @@ def classes(outputs: Outputs) -> Decoded | None:
             found = [Class(names.get(key, str(key)), table[key]) for key in best]
             return Decoded("classes", "class probabilities", found[0].score, classes=found)
     for name, x in outputs.arrays(1, 2, 3, 4, 5):
-        scores = x[0].squeeze() if x.ndim > 1 and len(x) and x.size > max(x.shape) else x.squeeze()
-        is_vector = (
-            scores.ndim == 1 and scores.size > 1 and scores.size in x.shape[1:2] + x.shape[-1:]
-        )
-        if not is_vector or x.dtype.kind != "f" or not np.isfinite(scores).all():
-            continue
-        if x.ndim > 2 and x.size > len(x) * scores.size:
+        scores = (x[:1] if x.ndim > 1 else x).squeeze()
+        if (
+            scores.ndim != 1
+            or not scores.size
+            or x.dtype.kind != "f"
+            or not np.isfinite(scores).all()
+        ):
             continue
         known = outputs.has_labels_for(scores.size) or scores.size in IMAGENET_COUNTS
         if sum_to_one(scores, 0):

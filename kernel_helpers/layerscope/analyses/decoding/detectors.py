@@ -16,7 +16,8 @@ ANCHORS = 3
 
 def _tables(outputs: Outputs) -> Iterator[Array]:
     """Each output that has rows and columns, for the first picture of a batch."""
-    return (x[0] if x.ndim == 3 else x for _, x in outputs.arrays(2, 3) if x.ndim == 2 or len(x))
+    floats = (x for _, x in outputs.arrays(2, 3) if x.dtype.kind == "f")
+    return (x[0] if x.ndim == 3 else x for x in floats if x.ndim == 2 or len(x))
 
 
 def _cells(outputs: Outputs, count: float) -> Array | None:
@@ -131,7 +132,9 @@ def end_to_end(outputs: Outputs) -> Candidates | None:
 
 
 def scores_and_boxes(outputs: Outputs) -> Candidates | None:
-    named = [(name.lower(), x[0]) for name, x in outputs.arrays(3) if x.size]
+    named = [
+        (name.lower(), x[0]) for name, x in outputs.arrays(3) if x.size and x.dtype.kind == "f"
+    ]
     # With four classes both have the same shape, and the name decides.
     named.sort(key=lambda pair: "box" not in pair[0])
     for (_, boxes), (_, scores) in permutations(named, 2):
