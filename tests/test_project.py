@@ -24,7 +24,7 @@ LAYERS = [
 
 
 def test_public_names():
-    functions = {"find_view", "image", "letterbox", "load", "view"}
+    functions = {"check", "find_view", "image", "letterbox", "load", "view"}
     classes = {"Finding", "Model", "Node", "Prediction", "Tensor", "Trace", "View"}
     errors = {"LayerscopeError", "ModelError", "UsageError"}
     assert {getattr(ls, name).__name__ for name in ls.__all__} == functions | classes | errors

@@ -55,6 +55,7 @@ export interface Finding {
   node_id: string | null;
   tensor_id: string | null;
   runtime_message: string | null;
+  repair: { title: string } | null;
 }
 
 export interface Run {
@@ -166,6 +167,7 @@ export interface Requests {
   overlay: Overlay;
   result: Result | null;
   truncate: string;
+  repair: string;
   cell: string;
   upload: null;
   "change-picture": null;

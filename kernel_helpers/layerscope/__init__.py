@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from layerscope.api.check import check as check
     from layerscope.api.loading import load as load
     from layerscope.api.model import Model as Model
     from layerscope.api.prediction import Prediction as Prediction
@@ -34,6 +35,7 @@ _HOMES = {
     "Trace": "api.trace",
     "UsageError": "core.errors",
     "View": "jupyter.widget",
+    "check": "api.check",
     "find_view": "jupyter.widget",
     "image": "inputs.image",
     "letterbox": "inputs.letterbox",

@@ -82,7 +82,7 @@ export function findingsBanner(store: Store): HTMLElement {
         ? html("div", { class: "ls-finding ls-error" }, html("span", {}, ...markedUp(text)))
         : [],
     );
-    banner.replaceChildren(...refusals, ...findings.map((finding) => findingLine(store, finding)));
+    banner.replaceChildren(...refusals, ...findings.map((finding, at) => findingLine(store, finding, at)));
   };
   store.on("run", render);
   store.on("problem", ({ text }) => {
@@ -92,8 +92,12 @@ export function findingsBanner(store: Store): HTMLElement {
   return banner;
 }
 
-function findingLine(store: Store, finding: Finding): HTMLElement {
+function findingLine(store: Store, finding: Finding, at: number): HTMLElement {
   const subject = store.subjectOf(finding);
+  const outcome = html("div");
+  const repair = async () => {
+    outcome.replaceChildren(...markedUp((await store.ask("repair", "", { finding: at })) ?? ""));
+  };
   const line = html(
     "div",
     { class: `ls-finding ls-${finding.severity}`, title: finding.runtime_message ?? undefined },
@@ -103,8 +107,10 @@ function findingLine(store: Store, finding: Finding): HTMLElement {
       {},
       ...markedUp(finding.message),
       html("span", { class: "ls-fix" }, " ", ...markedUp(finding.fix)),
+      outcome,
     ),
-    subject && html("button", { type: "button" }, "Go there"),
+    finding.repair ? button("Repair", `${finding.repair.title}, and save a copy`, repair) : "",
+    subject && html("button", { type: "button", class: "ls-go" }, "Go there"),
   );
   if (subject) line.addEventListener("click", () => store.select(subject, "link"));
   return line;

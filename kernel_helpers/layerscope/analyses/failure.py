@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
+from layerscope.analyses.seen import Cause
 from layerscope.core.finding import Finding
 from layerscope.core.graph import Node, Value
 from layerscope.core.text import list_text, names_text
+from layerscope.formats.rules import finding_at
 from layerscope.runtime.engine import Fault
 
 # What the runtime puts around the cause: status codes, source positions and C++ signatures.
@@ -39,12 +42,10 @@ def node_failure(
     arrived: Sequence[str],
     iteration: int | None,
     made_up: Sequence[str],
+    cause: Cause | None,
 ) -> Finding:
     """About the first of `nodes`, which share a cause. `arrived` describes its inputs."""
-    node = nodes[0]
-    subject = f"{node.op} `{node.name}`"
-    if iteration is not None:
-        subject += f", in iteration {iteration},"
+    when = "" if iteration is None else f", in iteration {iteration}, "
     got = f"gets {list_text(arrived)} and " if arrived else ""
     if fault.crashed:
         code, outcome = "runtime-crash", "crashes the runtime"
@@ -58,14 +59,18 @@ def node_failure(
     else:
         code, outcome = "node-failed", "fails"
         fix = "Follow these inputs upstream to where a shape or value first goes wrong."
+    cause = cause or Cause(cause_in(runtime_message), fix)
     if made_up and not fault.loading:
-        fix = f"The cause may be the made-up values of {names_text(made_up)}: give real ones."
-    message = f"{subject} {got}{outcome}: {cause_in(runtime_message)}."
-    if len(nodes) > 1:
-        message += f" The model has {len(nodes):,} such nodes."
-    return Finding(
-        code, message, fix, node=node.name, node_id=node.id, runtime_message=runtime_message
-    )
+        real = f"The cause may be the made-up values of {names_text(made_up)}: give real ones."
+        cause = cause._replace(fix=real if cause.fix == fix else f"{cause.fix} {real}")
+    finding = blaming(nodes, code, f"{when}{got}{outcome}", cause)
+    return replace(finding, runtime_message=runtime_message)
+
+
+def blaming(nodes: Sequence[Node], code: str, outcome: str, cause: Cause) -> Finding:
+    more = f" The model has {len(nodes):,} such nodes." if len(nodes) > 1 else ""
+    message = f"{outcome}: {cause.text}.{more}"
+    return finding_at(nodes[0], code, message, cause.fix, repair=cause.repair)
 
 
 def model_failure(fault: Fault, runtime_message: str) -> Finding:

@@ -1,13 +1,12 @@
 """The overlays that follow from a trace's statistics."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from math import prod
 from statistics import fmean
-from typing import Protocol
 
-from layerscope.core.dtypes import DType
+from layerscope.analyses.seen import Seen
 from layerscope.core.errors import UsageError
 from layerscope.core.graph import Node
 from layerscope.core.overlay import Overlay
@@ -17,43 +16,30 @@ from layerscope.core.text import names_text
 ROLLUPS: dict[str, Callable[[list[float]], float]] = {"max": max, "sum": sum, "mean": fmean}
 
 
-class Measured(Protocol):
-    shape: tuple[int, ...]
-    dtype: DType | None
-    seconds: float | None
-
-    @property
-    def node(self) -> Node | None: ...
-    @property
-    def statistics(self) -> Statistics | None: ...
-    @property
-    def iterations(self) -> "Sequence[Measured]": ...
-
-
-def _seen(tensor: Measured) -> list[Statistics]:
+def _seen(tensor: Seen) -> list[Statistics]:
     """In a loop, a fault in any iteration that was kept counts."""
     return [each.statistics for each in tensor.iterations or [tensor] if each.statistics]
 
 
-def _largest_magnitude(tensor: Measured) -> float | None:
+def _largest_magnitude(tensor: Seen) -> float | None:
     ends = (end for seen in _seen(tensor) for end in (seen.min, seen.max) if end is not None)
     return max(map(abs, ends), default=None)
 
 
-def _not_finite(tensor: Measured) -> float | None:
+def _not_finite(tensor: Seen) -> float | None:
     return max((seen.nans + seen.infs for seen in _seen(tensor)), default=None)
 
 
-def _zeros(tensor: Measured) -> float | None:
+def _zeros(tensor: Seen) -> float | None:
     size = prod(tensor.shape)
     return 100 * tensor.statistics.zeros / size if size and tensor.statistics else None
 
 
-def _memory(tensor: Measured) -> float | None:
+def _memory(tensor: Seen) -> float | None:
     return None if tensor.dtype is None else prod(tensor.shape) * tensor.dtype.itemsize
 
 
-OVERLAYS: dict[str, tuple[Overlay, Callable[[Measured], float | None]]] = {
+OVERLAYS: dict[str, tuple[Overlay, Callable[[Seen], float | None]]] = {
     "range": (Overlay("Largest magnitude", {}, logarithmic=True), _largest_magnitude),
     "nan": (Overlay("NaN and Inf", {}, rollup="sum", logarithmic=True), _not_finite),
     "zeros": (Overlay("Zeros", {}, "%", "mean"), _zeros),
@@ -62,7 +48,7 @@ OVERLAYS: dict[str, tuple[Overlay, Callable[[Measured], float | None]]] = {
 }
 
 
-def overlay_of(name: str, tensors: Iterable[Measured]) -> Overlay:
+def overlay_of(name: str, tensors: Iterable[Seen]) -> Overlay:
     if name not in OVERLAYS:
         raise UsageError(f"There is no overlay `{name}`, only {names_text(OVERLAYS)}.")
     empty, measure = OVERLAYS[name]

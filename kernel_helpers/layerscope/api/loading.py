@@ -1,13 +1,13 @@
 """`ls.load`: recognise the source and open it with its format."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from layerscope.core.errors import UsageError
-from layerscope.core.files import existing_model
+from layerscope.core.files import PathLike, existing_file, existing_model
 from layerscope.runtime.pool import POOL
 
 if TYPE_CHECKING:
@@ -22,17 +22,22 @@ def load(
     *,
     function: str | None = None,
     custom: Mapping[str, Callable[..., Any]] | None = None,
+    libraries: PathLike | Iterable[PathLike] = (),
 ) -> "Model":
     """Open a model from a path, bytes, a `ModelProto`, an `MLModel` or a Core ML spec.
 
     For Core ML, `function` chooses among those of an ML Program, and `custom` gives Python
-    functions for nodes, by class name, node name or operator.
+    functions for nodes, by class name, node name or operator. For ONNX, `libraries` are shared
+    libraries of custom operators, which the runtime loads and runs.
     """
     # Before the imports below, so that the worker starts while they and the file are read.
     POOL.warm()
     from layerscope.api.model import Model
 
     model = source if isinstance(source, Model) else Model(_open(source))
+    paths = [libraries] if isinstance(libraries, str | os.PathLike) else libraries
+    if files := list(map(existing_file, paths)):
+        model = Model(model.source.with_libraries(files))
     if function is None and not custom:
         return model
     return Model(model.source.reopened(function, custom or {}))

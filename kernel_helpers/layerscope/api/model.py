@@ -1,14 +1,17 @@
 """An opened model, and what can be done with it."""
 
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from layerscope.analyses.decoding import OwnDecoder
 from layerscope.analyses.failure import model_failure
+from layerscope.analyses.plain_run import stale_shapes
 from layerscope.api.apple import is_apple, trace_on_apple
 from layerscope.api.background import Stepper
 from layerscope.api.debugger import Condition, Debugger, Watch
@@ -20,6 +23,7 @@ from layerscope.api.selection import Selection
 from layerscope.api.tables import Report, Reported, Table
 from layerscope.api.trace import Listener, Trace
 from layerscope.api.tracer import Tracer
+from layerscope.core.dtypes import CODES
 from layerscope.core.errors import ModelError, UnknownNameError, UsageError
 from layerscope.core.files import PathLike, file_to_write
 from layerscope.core.finding import Finding
@@ -139,7 +143,7 @@ class Model(Reported):
             raise ModelError(next(iter(prepared.mismatches.values())))
         on_apple = is_apple(runtime)
         results = (
-            self.source.run_on_apple(prepared.feed) if on_apple else self._run_plainly(prepared)
+            self.source.run_on_apple(prepared.feed) if on_apple else self.run_plainly(prepared)
         )
         new_state = {port.name: results.pop(port.name) for port in self.states}
         if state is not None:
@@ -244,6 +248,55 @@ class Model(Reported):
             )
         return Model(source)
 
+    def repair(self, finding: Finding) -> "Model":
+        """A new model, with the finding's repair applied. `Check.repaired` applies them all."""
+        if finding.repair is None:
+            raise UsageError(f"That finding has no mechanical repair. {finding.fix}")
+        return self._edited(finding.repair.edit, *finding.repair.arguments)
+
+    def _edited(self, edit: str, *arguments: Any) -> "Model":
+        self.source.verify_unchanged()
+        return Model(self.source.edited(edit, arguments))
+
+    def _tensor(self, name: str) -> Value:
+        if values := values_of(self.directory.find(name)):
+            return values[0]
+        raise UsageError(f"`{name}` writes no tensor.")
+
+    def rename(self, name: str, new_name: str) -> "Model":
+        """A new model, in which an input, output or other tensor has another name."""
+        if not (isinstance(new_name, str) and new_name):
+            raise UsageError(f"A name is a text, not {new_name!r}.")
+        return self._edited("rename", self._tensor(name).id, new_name)
+
+    def insert_transpose(self, name: str, order: Sequence[int]) -> "Model":
+        """A new model, in which all that reads this tensor gets its axes in this order."""
+        if sorted(order) != list(range(len(order))):
+            raise UsageError(f"{list(order)} is no order of axes.")
+        return self._edited("insert_transpose", self._tensor(name).id, list(order))
+
+    def set_input_shape(self, name: str, shape: Sequence[int | str | None]) -> "Model":
+        """A new model that takes this shape. A name or `None` leaves an axis open."""
+        port = self._tensor(name)
+        if port not in self.inputs or any(isinstance(size, int) and size < 0 for size in shape):
+            raise UsageError(
+                f"Give one of {names_text(p.name for p in self.inputs)}, and no negative size."
+            )
+        return self._edited("set_input_shape", port.id, list(shape))
+
+    def add_output(self, name: str, *more: str) -> "Model":
+        """A new model that also puts out these tensors."""
+        return self.truncate(*(port.id for port in self.outputs), name, *more)
+
+    def extract(self, inputs: Sequence[str], outputs: Sequence[str]) -> "Model":
+        """The part of an ONNX model between these tensors. A run gives the new inputs' types."""
+        model, trace = self, self._trace_quietly()
+        for tensor in (trace[name] for name in inputs):
+            if tensor.value not in self.inputs:
+                code = CODES[np.dtype(tensor.dtype).name]
+                model = model._edited("make_input", tensor.id, code, [None] * len(tensor.shape))
+        return model.truncate(*outputs)
+
     def svg(self, path: PathLike | None = None, rows: int | None = None) -> Svg:
         """The graph in run order. `Trace.svg` has the shapes too."""
         return draw_graph(self, None, rows).saved(path)
@@ -265,7 +318,8 @@ class Model(Reported):
         described = (source.metadata, source.folder)
         return prepare_inputs(source.graph, inputs, *described, state or {}, sizes or {})
 
-    def _run_plainly(self, inputs: Inputs) -> dict[str, Any]:
+    def run_plainly(self, inputs: Inputs, trace: Trace | None = None) -> dict[str, Any]:
+        """`trace`, of the same inputs, saves making one to explain a failure."""
         programs, feed = self.source.programs(inputs.feed)
         plain = self._plain_program(programs)
         try:
@@ -276,7 +330,7 @@ class Model(Reported):
                     outputs = engine.predict(plain.program, feed, pulse)
         except engine.Fault as fault:
             message = plain.blame(str(fault)).message
-            raise ModelError(self._explain(fault, message, inputs)) from None
+            raise ModelError(self._explain(fault, message, inputs, trace)) from None
         return plain.results(outputs)
 
     def _trace_quietly(self, inputs: Inputs | None = None) -> Trace:
@@ -284,14 +338,18 @@ class Model(Reported):
         prepared = inputs or self._last_inputs or self.prepare(None)
         return _with_progress(Tracer(Trace(self, prepared), ()))
 
-    def _explain(self, fault: engine.Fault, message: str, inputs: Inputs) -> Finding:
+    def _explain(
+        self, fault: engine.Fault, message: str, inputs: Inputs, trace: Trace | None
+    ) -> Finding:
         """The runtime's message rarely shows the shapes at the failing node. A trace does."""
-        findings = [] if fault.killed else self._trace_quietly(inputs).findings
-        if findings:
-            return replace(findings[0], runtime_message=message)
         finding = model_failure(fault, message)
         if fault.killed:
             return finding
+        trace = self._trace_quietly(inputs) if trace is None else trace
+        if cause := trace.failure or next((defect.finding for defect in self.source.defects), None):
+            return replace(cause, runtime_message=message)
+        if trace.loading and (stale := stale_shapes(self.source.graph, trace.of, message)):
+            return stale
         fix = (
             "A trace runs through. It differs in having no graph optimisation and no stored "
             "shapes, so look for the cause in one of those."

@@ -5,6 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from layerscope.analyses.overlays import overlay_of
+from layerscope.analyses.releases.loading import Loading
 from layerscope.api.drawing import Svg, draw_graph
 from layerscope.api.tables import Report, Reported
 from layerscope.api.tensor import HeldTensor, TappedTensor, Tensor, tensor_table
@@ -136,6 +137,13 @@ class Trace(Reported, Mapping[str, Tensor]):
 
     def _ipython_key_completions_(self) -> list[str]:
         return list(self)
+
+    @property
+    def loading(self) -> Loading | None:
+        """For ONNX: what releases of the runtime make of the model, with these dtypes."""
+        source = self.model.source
+        versions = source.versions
+        return None if isinstance(versions, str) else Loading(source.graph, versions, self.of)
 
     def overlay(self, name: str) -> Overlay:
         """A number for each node that ran: "range", "nan", "zeros", "memory" or "time"."""

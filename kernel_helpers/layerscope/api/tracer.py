@@ -4,11 +4,15 @@ import time
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from layerscope.analyses.causes.origins import origin_of
+from layerscope.analyses.causes.shapes import shape_cause
 from layerscope.analyses.failure import model_failure, node_failure, unwatched_value
+from layerscope.analyses.releases.table import installed
+from layerscope.analyses.values import value_findings
 from layerscope.api.debugger import Debugger, Stop
 from layerscope.api.replay import Replay
 from layerscope.api.tensor import TappedTensor, Tensor
@@ -230,13 +234,20 @@ class Tracer:
 
     def _conclude(self, model_fault: Finding | None) -> None:
         trace, defects = self.trace, self._source.defects
-        faults = [*self._inputs.mismatches.values(), *filter(None, [model_fault])]
+        faults = list(self._inputs.mismatches.values())
+        if model_fault:
+            stamps = list(loading.stamps(installed())) if (loading := trace.loading) else []
+            told = model_fault.runtime_message
+            faults += [replace(own, runtime_message=told) for own in stamps] or [model_fault]
         faults += [defect.finding for defect in defects if defect.fails_trace]
-        faults += [*self._refusals, *map(self._explain, self._culprits)]
+        faults += [*map(self._followed_back, self._refusals), *map(self._explain, self._culprits)]
         order = {node.id: node.index for node in self._source.graph.nodes} if faults else {}
         faults.sort(key=lambda finding: order.get(finding.node_id or "", -1))
         trace.findings = faults + [defect.finding for defect in defects if not defect.fails_trace]
-        trace.findings += self._unwatched
+        with suppress(ModelError):  # A weight that cannot be read has its own finding.
+            made_up = bool(self._inputs.made_up)
+            trace.findings += value_findings(self._source.graph, trace.tensors, trace.of, made_up)
+        trace.findings += [*self._source.advice(), *self._unwatched]
         trace.failure = faults[0] if faults else None
         trace.state = "failed" if faults else "traced"
 
@@ -246,7 +257,20 @@ class Tracer:
         arrived = [self.trace.of(value) for value in nodes[0].reads if value]
         shapes = [_arrival_text(tensor) for tensor in arrived if tensor] if all(arrived) else []
         made_up = self._inputs.made_up
-        return node_failure(nodes, fault, culprit.message, shapes, iteration, made_up)
+        if not fault.loading:
+            cause = shape_cause(nodes[0], self.trace.of)
+        else:
+            cause = loading.cause(nodes[0]) if (loading := self.trace.loading) else None
+        return node_failure(nodes, fault, culprit.message, shapes, iteration, made_up, cause)
+
+    def _followed_back(self, refusal: Finding) -> Finding:
+        """A Core ML node's own cause, with the flexible input sizes that led to it."""
+        node = self._model.directory.find(refusal.node_id) if refusal.node_id else None
+        first = next(iter(node.reads), None) if isinstance(node, Node) else None
+        origin = (
+            origin_of(None, first, self.trace.of) if first and refusal.code == "node-failed" else ""
+        )
+        return replace(refusal, message=f"{refusal.message[:-1]}{origin}.")
 
     def _iteration_at(self, node: Node) -> int | None:
         """Of the innermost loop around the node, when the run ended."""

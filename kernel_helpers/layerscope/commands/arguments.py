@@ -68,7 +68,10 @@ class Call:
 
     def model(self) -> "Model":
         options = vars(self.options)
-        model = load(self.resolve(options["model"]), function=options.get("function"))
+        libraries = map(self.path, options.get("library") or ())
+        model = load(
+            self.resolve(options["model"]), function=options.get("function"), libraries=libraries
+        )
         return model.stage(options["stage"]) if options.get("stage") else model
 
     def decoding(self) -> dict[str, Any]:
@@ -150,6 +153,7 @@ def model_parser(program: str, description: str, epilog: str | None = None) -> P
     parser = Parser(program, description=description, epilog=epilog, formatter_class=style)
     parser.add_argument("model", metavar="MODEL", help="an ONNX or Core ML model")
     parser.add_argument("--function", help="of a Core ML model that has several")
+    parser.add_argument("--library", action="append", help="of custom operators, for ONNX")
     parser.add_argument("--stage", help="use only this model of a Core ML pipeline")
     return parser
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from layerscope.commands.arguments import Call, Parser, add_decoding, add_inputs, model_parser
-from layerscope.core.errors import UsageError
-from layerscope.core.files import truncated_name
+from layerscope.core.errors import ModelError, UsageError
+from layerscope.core.files import derived_name
 
 if TYPE_CHECKING:
     from layerscope.api.tables import Report
@@ -18,15 +18,15 @@ class Outcome:
     """What a verb gives: `result` is the object that Python's own call would return."""
 
     result: Any
-    report: Callable[[], "Report"]
+    report: Callable[[], "Report"] | None  # Without one, the result shows itself.
     to_json: Callable[[], dict[str, Any]]
     faulty: bool = False
 
     def __repr__(self) -> str:
-        return self.report().text(most=None)
+        return self.report().text(most=None) if self.report else repr(self.result)
 
     def _repr_html_(self) -> str:
-        return self.report().html(most=None)
+        return self.report().html(most=None) if self.report else str(self.result._repr_html_())
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ def _truncate(call: Call) -> Outcome:
     if call.options.output:
         path = call.path(call.options.output)
     else:
-        path = truncated_name(model.name, head.source.suffix)
+        path = derived_name(model.name, "truncated", head.source.suffix)
         if Path(path).exists():
             raise UsageError(f"`{path}` exists. Name the file to write with `-o`.")
     saved = head.save(path)
@@ -158,6 +158,31 @@ def _truncate(call: Call) -> Outcome:
             "outputs": [{"name": port.name, "type": str(port.type)} for port in head.outputs],
         },
     )
+
+
+def _check_arguments(parser: Parser) -> None:
+    add_inputs(parser)
+    parser.add_argument(
+        "--runtime", metavar="RELEASE", help="the application's onnxruntime: 1.16.3"
+    )
+    parser.add_argument(
+        "--repair", metavar="FILE", help="apply the repairs on offer, and save there"
+    )
+
+
+def _check(call: Call) -> Outcome:
+    from layerscope.api.check import Check, check
+
+    options = call.options
+    try:
+        model = call.model()
+    except ModelError as error:
+        found = Check([error.finding], None, None, None)
+    else:
+        found = check(model, call.inputs(model), options.runtime)
+    if options.repair and (found := found.repaired()).repairs and found.model:
+        found.model.save(call.path(options.repair))
+    return Outcome(found, None, found.to_json, found.has_errors)
 
 
 VERBS = {
@@ -175,6 +200,7 @@ VERBS = {
             _predict_arguments,
             _predict,
         ),
+        Verb("check", "Say what is wrong with a model, and repair it.", _check_arguments, _check),
         Verb(
             "truncate",
             "Save a model that ends at the given tensors or nodes.",

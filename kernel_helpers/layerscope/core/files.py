@@ -38,8 +38,8 @@ def is_package(path: PathLike) -> bool:
     return os.path.isdir(path) and (named or marked)
 
 
-def truncated_name(original: str, suffix: str) -> str:
-    return re.sub(r"[^\w.-]", "_", Path(original).stem) + f".truncated{suffix}"
+def derived_name(original: str, how: str, suffix: str) -> str:
+    return re.sub(r"[^\w.-]", "_", Path(original).stem) + f".{how}{suffix}"
 
 
 def file_to_write(path: PathLike, may_be_package: bool = False) -> Path:

@@ -10,6 +10,15 @@ Severity = Literal["error", "warning", "info"]
 MARKS = {"error": "✖", "warning": "⚠", "info": "ℹ"}
 
 
+@dataclass(frozen=True)
+class Repair:
+    """One of a format's edits, by name. `title` says what it does."""
+
+    title: str
+    edit: str
+    arguments: tuple[Any, ...] = ()
+
+
 @dataclass(frozen=True, repr=False)
 class Finding:
     """What is wrong, where, and what to do. Names in the texts stand in `backticks`."""
@@ -22,6 +31,7 @@ class Finding:
     node_id: str | None = None
     tensor_id: str | None = None
     runtime_message: str | None = None
+    repair: Repair | None = None
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -30,11 +40,13 @@ class Finding:
         return printable(self.message) + (f"\nFix: {printable(self.fix)}" if self.fix else "")
 
     def __repr__(self) -> str:
-        return f"{MARKS[self.severity]} {self}"
+        repair = f"\nRepair on offer: {printable(self.repair.title)}" if self.repair else ""
+        return f"{MARKS[self.severity]} {self}{repair}"
 
     def _repr_html_(self) -> str:
         colour = "var(--jp-error-color1, #d32f2f)" if self.severity == "error" else "inherit"
         fix = f"<br><b>Fix:</b> {_marked_up(self.fix)}" if self.fix else ""
+        fix += f"<br><b>Repair on offer:</b> {_marked_up(self.repair.title)}" if self.repair else ""
         return (
             f'<div style="border-left:3px solid {colour};padding:2px 8px;margin:4px 0">'
             f'<b style="color:{colour}">{MARKS[self.severity]}</b> '

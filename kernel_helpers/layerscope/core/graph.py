@@ -150,6 +150,7 @@ class Body:
     inputs: list[Value] = field(default_factory=list)
     outputs: list[Value] = field(default_factory=list)
     values: list[Value] = field(default_factory=list)  # all that it defines
+    early: Value | None = None  # one that the file reads before it writes it
     stuck: list[Node] = field(default_factory=list)  # nodes that wait on a cycle
     id: str = ""
 

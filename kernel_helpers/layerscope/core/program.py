@@ -35,6 +35,7 @@ class Program:
     weights_folder: str | None = None
     # By slot. They run in the user's process, and return an array of the dtype that they get.
     calls: Sequence[Callable[[Array], Array]] = ()
+    libraries: Sequence[str] = ()  # of custom operators
     key: int = field(default_factory=count().__next__)
 
 

@@ -100,6 +100,14 @@ class ViewerCopy:
     weights: Mapping[str, Callable[[int], bytes]]  # each takes the most bytes it may give
 
 
+@dataclass(frozen=True)
+class Versions:
+    """Those that an ONNX file is stamped with."""
+
+    ir: int
+    opsets: Mapping[str, int]
+
+
 class Source(Protocol):
     """An opened model. It never changes: an edit gives a new one."""
 
@@ -124,6 +132,18 @@ class Source(Protocol):
 
     @property
     def defects(self) -> Sequence[Defect]: ...
+
+    @property
+    def versions(self) -> Versions | str:
+        """For Core ML, the oldest systems that run it."""
+
+    def advice(self) -> Sequence[Finding]:
+        """What the runtime forgives, and other tools may not."""
+
+    def edited(self, edit: str, arguments: Sequence[Any]) -> "Source": ...
+
+    def with_libraries(self, files: Sequence[Path]) -> "Source":
+        """Shared libraries of custom operators, for the runtime."""
 
     def verify_unchanged(self) -> None:
         """Raise `ModelError` if the weights on disk are no longer those that were opened."""

@@ -105,7 +105,8 @@ class WeightFiles:
         if not os.path.isfile(file):
             raise UnreadableError(
                 "external-data-missing",
-                f"The weights are in `{location}`, which is not in `{self._folder}`.",
+                f"The weights are in the external file `{location}`, which is not in "
+                f"`{self._folder}`.",
                 "Copy that file beside the model, under that name.",
             )
         return file

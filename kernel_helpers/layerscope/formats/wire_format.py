@@ -9,6 +9,12 @@ VARINT, FIXED64, SIZED, FIXED32 = 0, 1, 2, 5
 Buffer = bytes | mmap
 
 
+class CutShortError(DecodeError):
+    def __init__(self, missing: int) -> None:
+        super().__init__(f"a field runs {missing:,} bytes past the end")
+        self.missing = missing
+
+
 def sized_fields(
     data: Buffer, at: int, end: int, least: int
 ) -> Iterator[tuple[int, int, int, int]]:
@@ -31,7 +37,7 @@ def sized_fields(
         if tag < 8:
             raise DecodeError(f"byte {head:,} starts no protobuf field")
     if at > end:
-        raise DecodeError(f"a field runs {at - end:,} bytes past the end")
+        raise CutShortError(at - end)
 
 
 def _read_varint(data: Buffer, at: int) -> tuple[int, int]:

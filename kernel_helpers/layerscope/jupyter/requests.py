@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Callable, Sequence
+from itertools import count
 from typing import Any
 
+from layerscope.api.check import check
 from layerscope.core.errors import UsageError
-from layerscope.core.files import truncated_name
+from layerscope.core.files import derived_name
 from layerscope.jupyter import editing, inspecting, netron, protocol
 from layerscope.jupyter.cells import cell_for
 from layerscope.jupyter.protocol import Json, Request
@@ -31,10 +33,21 @@ def _stop_at_nan(session: Session, request: Request) -> None:
 def _truncate(session: Session, request: Request) -> str:
     model = session.model
     head = model.truncate(request.target)
-    path = request.text("path").strip() or truncated_name(model.name, head.source.suffix)
+    path = request.text("path").strip() or derived_name(model.name, "truncated", head.source.suffix)
     if os.path.lexists(os.path.expanduser(path)):
         raise UsageError(f"`{path}` exists. Choose another name.")
     return str(head.save(path).absolute())
+
+
+def _repair(session: Session, request: Request) -> str:
+    """Saves the new model under a free name, and says what a check of it finds."""
+    trace, model = inspecting.trace_of(session), session.model
+    finding = trace.findings[request.number("finding", len(trace.findings) - 1)]
+    found = check(mended := model.repair(finding), trace.prepared.given or None)
+    names = (derived_name(model.name, f"repaired{n or ''}", mended.source.suffix) for n in count())
+    path = mended.save(next(name for name in names if not os.path.lexists(name))).absolute()
+    left = f"Next in it: {found[0].message}" if found else "A check of it finds no fault."
+    return f"Saved `{path}`. {left}"
 
 
 def _netron_weight(session: Session, request: Request) -> bytes:
@@ -63,6 +76,7 @@ HANDLERS: dict[str, Callable[[Session, Request], Json | str | bytes | None]] = {
     "overlay": inspecting.overlay,
     "result": inspecting.result,
     "truncate": _truncate,
+    "repair": _repair,
     "cell": lambda session, request: cell_for(session, request.target),
     "upload": editing.upload,
     "change-picture": editing.change_picture,

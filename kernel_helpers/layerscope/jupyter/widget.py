@@ -10,13 +10,14 @@ import traitlets
 from IPython.display import DisplayHandle, display
 
 from layerscope.analyses.overlays import overlay_of
+from layerscope.api.check import Check
 from layerscope.api.drawing import Svg, draw_graph
 from layerscope.api.loading import load
 from layerscope.api.model import Model
 from layerscope.api.prediction import Decoding
 from layerscope.api.tables import SHOWN_FINDINGS
 from layerscope.api.trace import Trace
-from layerscope.core.errors import UsageError
+from layerscope.core.errors import ModelError, UsageError
 from layerscope.core.files import PathLike
 from layerscope.core.graph import Node, Value
 from layerscope.core.overlay import Overlay
@@ -149,11 +150,15 @@ class View(anywidget.AnyWidget):
 def view(source: Any, inputs: Any = None, *, height: int = HEIGHT, **reading: Any) -> View:
     """Draw a model, and run it on `inputs` to fill in the shapes.
 
-    `source` is whatever `ls.load` takes, a `Model` or a `Trace`. The view of a model follows its
-    later calls of `trace`. The view of a trace stays on that trace. `labels`, `decoder`,
-    `threshold` and `overlap` are as for `predict`.
+    `source` is whatever `ls.load` takes, a `Model`, a `Trace` or a check. The view of a model
+    follows its later calls of `trace`. The view of a trace stays on that trace. `labels`,
+    `decoder`, `threshold` and `overlap` are as for `predict`.
     """
     decoding = Decoding.of(**reading)
+    if isinstance(source, Check):
+        if source.trace is None:
+            raise ModelError(source[0])
+        source = source.trace
     if isinstance(source, Trace):
         if inputs is not None:
             raise UsageError("A trace has its inputs already. View its `model` with the new ones.")

@@ -29,6 +29,7 @@ FALLIBLE = {
     "CreateCustomOpDomain": (26, "sp"),
     "CustomOpDomain_Add": (27, "pp"),
     "AddCustomOpDomain": (28, "pp"),
+    "RegisterCustomOpsLibrary": (29, "psp"),
     "CreateTensorAsOrtValue": (48, "ppzip"),
     "CreateTensorWithDataAsOrtValue": (49, "ppzpzip"),
     "GetTensorMutableData": (51, "pp"),

@@ -49,6 +49,8 @@ class TapRuntime:
             api.SetSessionGraphOptimizationLevel(options, DISABLE_ALL)
             api.DisableMemPattern(options)
             api.AddCustomOpDomain(options, self._domain)
+            for library in program.libraries:
+                api.out(api.RegisterCustomOpsLibrary, options, library.encode())
             for key, setting in settings.items():
                 if setting:
                     api.AddSessionConfigEntry(options, key.encode(), setting.encode())

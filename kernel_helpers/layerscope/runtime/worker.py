@@ -64,6 +64,8 @@ class Service:
         onnxruntime.disable_telemetry_events()
         onnxruntime.set_default_logger_severity(LOG_FATAL)
         options = onnxruntime.SessionOptions()
+        for library in program.libraries:
+            options.register_custom_ops_library(library)
         if program.weights_folder:
             options.add_session_config_entry(
                 "session.model_external_initializers_file_folder_path", program.weights_folder

@@ -10,11 +10,12 @@ from google.protobuf.message import DecodeError
 
 from layerscope.core.errors import ModelError
 from layerscope.core.finding import Finding
-from layerscope.formats.coreml.blobs import LFS_POINTER, Store
+from layerscope.formats.coreml.blobs import Store
 from layerscope.formats.coreml.part import Part
 from layerscope.formats.coreml.proto import Message, Spec, copy_of
 from layerscope.formats.coreml.saving import MANIFEST
 from layerscope.formats.coreml.source import CoreMLSource
+from layerscope.formats.impostors import unreadable
 from layerscope.formats.recognise import ZIP_MARK
 from layerscope.formats.weight_files import TemporaryFolder, WeightFiles
 
@@ -69,14 +70,14 @@ def _open_spec_file(file: Path, origin: Path, keeper: Any = None) -> CoreMLSourc
 
 
 def _parse(data: bytes, label: str) -> Message:
-    if data.startswith(LFS_POINTER):
-        raise _unreadable(label, "it is a Git LFS pointer", "Fetch the model with `git lfs pull`.")
     try:
         spec = Spec.FromString(data)
     except DecodeError:
-        raise _unreadable(label, "it is cut short, or is another kind of file") from None
+        raise unreadable(
+            label, "a Core ML", data, "it is damaged, or another kind of file"
+        ) from None
     if not spec.WhichOneof("Type"):
-        raise _unreadable(label, "it holds no model" if data else "it is empty")
+        raise unreadable(label, "a Core ML", data, "it holds no model")
     return spec
 
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from layerscope.core.finding import Finding
+from layerscope.core.finding import Finding, Repair
 from layerscope.core.graph import Body, Graph, Node, Value
 from layerscope.core.order import upstream
 from layerscope.formats.coreml.details import CoreMLDetails
+from layerscope.formats.coreml.interfaces import problems_of
 from layerscope.formats.coreml.part import Part
 from layerscope.formats.rules import dangling_names, finding_at
 from layerscope.formats.source import Defect, Skip
@@ -20,6 +21,16 @@ def find_defects(part: Part, graph: Graph, details: CoreMLDetails) -> list[Defec
         defects += [*dangling_names(body), *_repeated_tensors(body, details)]
         if body.kind == "function" and body.owner:
             defects += _wrong_mapping(details.entries[body.owner].part, body, details)
+    stages = {
+        entry.part: node for node, entry in details.entries.items() if entry.family == "stage"
+    }
+    for inner in part.walk():
+        for message, fix in problems_of(inner):
+            message += ", so Xcode refuses the model."
+            finding = Finding("bad-declaration", f"The model {message}", fix)
+            if inner in stages:
+                finding = finding_at(stages[inner], "bad-declaration", message, fix)
+            defects.append(Defect(finding, fails_trace=False))
     return defects
 
 
@@ -55,7 +66,18 @@ def _repeated_tensors(body: Body, details: CoreMLDetails) -> Iterator[Defect]:
                     "the model. In the trace, each reader gets the one written last before it."
                 )
                 fix = "Rename one of the two, and its readers with it."
-                yield Defect(finding_at(node, "duplicate-tensor-name", message, fix))
+                value = next(value for value in node.writes if value and value.name == name)
+                repair = Repair("Rename the later one", "rename", (value.id, None))
+                is_layer = details.entries[node].family == "layer"
+                yield Defect(
+                    finding_at(
+                        node,
+                        "duplicate-tensor-name",
+                        message,
+                        fix,
+                        repair=repair if is_layer else None,
+                    )
+                )
 
 
 def _wrong_mapping(part: Part, body: Body, details: CoreMLDetails) -> Iterator[Defect]:

@@ -7,15 +7,19 @@ from typing import Any
 
 from layerscope.core.dtypes import Array
 from layerscope.core.errors import UsageError
+from layerscope.core.finding import Finding
 from layerscope.core.graph import Node, Value, ValueType
 from layerscope.core.program import Feed
 from layerscope.core.text import names_text
 from layerscope.formats.coreml import apple, features
 from layerscope.formats.coreml.blobs import Store
 from layerscope.formats.coreml.details import CoreMLDetails
+from layerscope.formats.coreml.edits import Editor
+from layerscope.formats.coreml.interfaces import oldest_systems
 from layerscope.formats.coreml.lowering.custom import Custom, keys_for
 from layerscope.formats.coreml.part import Part
 from layerscope.formats.coreml.programs import Lowered, fixed_shapes, programs_for
+from layerscope.formats.coreml.proto import copy_of
 from layerscope.formats.coreml.reader import read_graph
 from layerscope.formats.coreml.rules import find_defects
 from layerscope.formats.coreml.saving import save_model, suffix_for
@@ -69,6 +73,24 @@ class CoreMLSource:
     @property
     def metadata(self) -> Mapping[str, str]:
         return dict(self.part.spec.description.metadata.userDefined)
+
+    @property
+    def versions(self) -> str:
+        return oldest_systems(self.part)
+
+    def advice(self) -> Sequence[Finding]:
+        return ()
+
+    def edited(self, edit: str, arguments: Sequence[Any]) -> "CoreMLSource":
+        function = self.part.function if self.part.functions else None
+        draft = self._derived(self.name, Part(copy_of(self.part.spec), function))
+        getattr(Editor(draft.part, draft.graph, draft.details), edit)(*arguments)
+        return self._derived(self.name, Part(draft.part.spec, function))
+
+    def with_libraries(self, files: Sequence[Path]) -> "CoreMLSource":
+        raise UsageError(
+            "`libraries` are for ONNX models. Give a Core ML model `custom` functions."
+        )
 
     def verify_unchanged(self) -> None:
         self.details.store.files.verify_unchanged()

@@ -5,20 +5,21 @@ from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
-from layerscope.core.errors import ModelError
-from layerscope.core.finding import Finding
+from layerscope.formats.impostors import unreadable
 from layerscope.formats.onnx.proto import pb
 from layerscope.formats.onnx.skeleton import may_move, parse_skeleton, point_to
 from layerscope.formats.onnx.source import OnnxSource
 from layerscope.formats.weight_files import WeightFiles
 from layerscope.formats.wire_format import Buffer
 
+FORMAT = "an ONNX"
+
 
 def open_file(path: Path) -> OnnxSource:
     files = WeightFiles(path.resolve(), path.parent)
     with open(files.own, "rb") as file:
         if not file.peek(1):
-            raise _unreadable(path.name, "it is empty")
+            raise unreadable(path.name, FORMAT, b"", "")
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             model = _parse(data, path.name, files)
     return OnnxSource(path.name, model, files, path.parent, path)
@@ -35,7 +36,7 @@ def open_bytes(data: bytes) -> OnnxSource:
 def open_proto(proto: pb.ModelProto) -> OnnxSource:
     """Copies the proto, so that later edits to it change nothing here. It may be over 2 GB."""
     if not proto.HasField("graph"):
-        raise _unreadable("the proto", "it has no graph")
+        raise unreadable("the proto", FORMAT, b"?", "it has no graph")
     files = WeightFiles.scratch()
     model = pb.ModelProto()
     model.CopyFrom(proto)
@@ -58,17 +59,11 @@ def _parse(data: Buffer, label: str, files: WeightFiles) -> pb.ModelProto:
     try:
         model = parse_skeleton(data, files.own.name)
     except DecodeError as error:
-        raise _unreadable(label, str(error)) from None
+        raise unreadable(label, FORMAT, data, str(error)) from None
     if not model.HasField("graph"):
-        raise _unreadable(label, "it has no graph")
+        raise unreadable(label, FORMAT, data, "it has no graph")
     return model
 
 
 def _name(model: pb.ModelProto) -> str:
     return model.graph.name or "model"
-
-
-def _unreadable(label: str, reason: str) -> ModelError:
-    message = f"Cannot read `{label}` as an ONNX model: {reason}."
-    fix = "Check that it is the whole model, and not a cut-off download, a web page or a pointer."
-    return ModelError(Finding("not-a-model", message, fix))

@@ -26,7 +26,6 @@ class _Scope:
     arguments: Mapping[str, pb.AttributeProto] | None  # of the call that it is in
     written: dict[str, Value | None] = field(default_factory=dict)  # so far
     anywhere: dict[str, Value] = field(default_factory=dict)
-    unsorted: bool = False
 
     def chain(self) -> Iterator["_Scope"]:
         scope: _Scope | None = self
@@ -47,7 +46,7 @@ class _Scope:
                 return scope.written[name]
         for scope in self.chain():
             if name in scope.anywhere:
-                scope.unsorted = True
+                scope.body.early = scope.body.early or scope.anywhere[name]
                 return scope.anywhere[name]
         self.written[name] = self.define(name, "missing")
         return self.written[name]
@@ -166,7 +165,7 @@ class _Reader:
                     kind: BodyKind = "branch" if node.op == "If" else "loop"
                     node.bodies += (self.graph(graph, name, kind, node, scope),)
             scope.written.update(zip(proto.output, node.writes, strict=True))
-        if scope.unsorted:
+        if body.early:
             sort_nodes(body)
 
 

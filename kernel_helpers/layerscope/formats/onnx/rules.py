@@ -1,8 +1,9 @@
 """Faults in an ONNX file that a traced program would hide, or could not be written around."""
 
 from collections.abc import Iterator
+from itertools import islice
 
-from layerscope.core.finding import Finding
+from layerscope.core.finding import Finding, Repair
 from layerscope.core.graph import Body, Graph, Node, Value
 from layerscope.core.order import find_cycle
 from layerscope.core.text import names_text
@@ -10,6 +11,11 @@ from layerscope.formats.onnx.details import OnnxDetails
 from layerscope.formats.onnx.proto import node_tensors, pb
 from layerscope.formats.rules import dangling_names, finding_at
 from layerscope.formats.source import Defect, Skip
+
+ADD_OPSET = "Add the opset that it was exported with."
+OPSET_REPAIR = Repair(
+    "Import the newest opset of its IR version that fits its nodes", "add_opset", ("",)
+)
 
 
 def find_defects(model: pb.ModelProto, graph: Graph, details: OnnxDetails) -> list[Defect]:
@@ -25,7 +31,35 @@ def _missing_opset(model: pb.ModelProto) -> Iterator[Defect]:
         message = (
             "The model imports no opset, so the runtime refuses it. The trace used the newest."
         )
-        yield Defect(Finding("no-opset", message, "Add the opset that it was exported with."))
+        yield Defect(Finding("no-opset", message, ADD_OPSET, repair=OPSET_REPAIR))
+
+
+def find_advice(model: pb.ModelProto, graph: Graph) -> Iterator[Finding]:
+    imported = {
+        opset.domain.removeprefix("ai.onnx") and opset.domain for opset in model.opset_import
+    }
+    called = {node.domain for node in graph.nodes if node.body.kind != "function"}
+    for domain in sorted(called - imported) if imported else ():
+        message = (
+            f"The model imports no opset for the domain `{domain or chr(39) * 2}`, which it uses. "
+            "The checker refuses that, and the runtime guesses the newest."
+        )
+        repair = Repair(f"Import an opset for `{domain}`", "add_opset", (domain,))
+        yield Finding(
+            "no-opset", message, ADD_OPSET, "warning", repair=repair if domain else OPSET_REPAIR
+        )
+    for body in graph.bodies:
+        if body.early and not body.stuck:
+            readers = (node for node in body.nodes if body.early in node.needs())
+            message = (
+                f"is listed before the node that writes its input `{body.early.name}`. The checker "
+                "and most other tools need the nodes in topological order."
+            )
+            repair = Repair("Sort the nodes", "sort")
+            for node in islice(readers, 1):
+                yield finding_at(
+                    node, "unsorted", message, "Sort them.", severity="warning", repair=repair
+                )
 
 
 def _unreadable_weights(graph: Graph, details: OnnxDetails) -> Iterator[Defect]:
@@ -70,7 +104,10 @@ def _repeated_tensors(body: Body) -> Iterator[Defect]:
                 "the model. In the trace, each reader gets the one written last before it."
             )
             fix = "Rename one of the two, and its readers with it."
-            yield Defect(finding_at(value.producer, "duplicate-tensor-name", message, fix))
+            repair = Repair("Rename the later one", "rename", (value.id, None))
+            yield Defect(
+                finding_at(value.producer, "duplicate-tensor-name", message, fix, repair=repair)
+            )
 
 
 def _repeated_nodes(body: Body) -> Iterator[Defect]:
@@ -84,8 +121,7 @@ def _repeated_nodes(body: Body) -> Iterator[Defect]:
         if node.name in seen and node.name not in reported:
             reported.add(node.name)
             message = "has the name of an earlier node, so the runtime refuses the model."
-            finding = finding_at(
-                node, "duplicate-node-name", message, "Give each node its own name."
-            )
+            fix, repair = "Give each node its own name.", Repair("Rename the repeats", "name_nodes")
+            finding = finding_at(node, "duplicate-node-name", message, fix, repair=repair)
             yield Defect(finding, fails_trace=False)
         seen.add(node.name)

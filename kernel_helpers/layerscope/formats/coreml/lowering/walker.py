@@ -31,6 +31,7 @@ from layerscope.formats.coreml.lowering.tensors import after_guards, require, re
 from layerscope.formats.coreml.mil import mil_type
 from layerscope.formats.coreml.operators import find_lowering
 from layerscope.formats.coreml.part import Part
+from layerscope.formats.coreml.repairs import repair_for
 from layerscope.formats.labels import label
 from layerscope.formats.rules import finding_at
 from layerscope.formats.source import Skip, StandIn, keys_slot
@@ -173,7 +174,9 @@ class Walker:
         arrived = [boundary.item_text(item) for item in inputs if item is not None]
         got = f"gets {list_text(arrived)} and " if arrived else ""
         message = f"{got}{refusal.outcome}: {refusal.cause}."
-        self.refusals.setdefault(node, finding_at(node, refusal.code, message, refusal.fix))
+        repair = repair_for(node, self.details, self.shapes)
+        finding = finding_at(node, refusal.code, message, refusal.fix, repair=repair)
+        self.refusals.setdefault(node, finding)
 
     def _lower(self, node: Node, inputs: list[Any], env: Env) -> bool:
         """Whether it had the inputs that it needs."""

@@ -1,0 +1,1 @@
+"""What each release of onnxruntime can load. `scripts/runtime_table.py` writes the table."""
