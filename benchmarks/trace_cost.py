@@ -1,8 +1,8 @@
-"""What a trace costs beside a plain onnxruntime load and run: time, and memory over all processes.
+"""What a trace and a check cost beside a plain load and run: time, and memory over all processes.
 
     python benchmarks/trace_cost.py MODEL.onnx [NAME=8x3x640x640 ...] [--rounds 5]
 
-Each measurement is a fresh process, and the two sides take turns. Imports are not timed; the start
+Each measurement is a fresh process, and the sides take turns. Imports are not timed; the start
 of layerscope's worker is. Inputs without a shape here are made up by layerscope.
 """
 
@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +46,15 @@ def trace_runner(model: str):
     return open_model
 
 
-SIDES = {"plain": plain_runner, "trace": trace_runner}
+def check_runner(model: str):
+    import layerscope as ls
+    import layerscope.api.check
+    import layerscope.formats.onnx.opening
+
+    return lambda: partial(ls.check, ls.load(model))
+
+
+SIDES = {"plain": plain_runner, "trace": trace_runner, "check": check_runner}
 
 
 def time_runs(side: str, model: str, feed: dict, runs: int) -> list[float]:
@@ -109,10 +118,17 @@ def main() -> None:
         ]
     print(Path(args.model).name, *args.shapes)
     for column, title in enumerate(["load + run", "second run"]):
-        plain, trace = (statistics.median(r[side][column] for r in rounds) for side in SIDES)
-        print(f"  {title}   plain {plain:7.3f} s   trace {trace:7.3f} s   {trace / plain:.2f} x")
-    plain, trace = memory.values()
-    print(f"  peak memory  plain {plain:6.0f} MB   trace {trace:6.0f} MB   {trace / plain:.2f} x")
+        show(
+            title, "{:7.3f} s", {s: statistics.median(r[s][column] for r in rounds) for s in SIDES}
+        )
+    show("peak memory", "{:6.0f} MB", memory)
+
+
+def show(title: str, form: str, figures: dict[str, float]) -> None:
+    parts = (
+        f"{side} {form.format(n)} ({n / figures['plain']:.2f} x)" for side, n in figures.items()
+    )
+    print(f"  {title:12}", "   ".join(parts))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
 import os
+import signal
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -8,6 +9,9 @@ import pytest
 from builders import counting_loop, small_cnn
 from lab import Notebook, chromium, jupyter_lab
 from PIL import Image
+
+# A shell starts its background jobs with Ctrl-C ignored, and some tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import coremltools as ct
 import numpy as np
 import onnx
-from builders import noise, parse
+from builders import noise, parse, plain_run
 from coreml_builders import detector
 from PIL import Image
 from playwright.sync_api import expect
@@ -256,3 +256,12 @@ def test_the_widget_works_in_notebook_7(show):
     notebook.box("/stem/Relu").click()
     expect(notebook.label("1×16×64×96")).to_be_visible()
     expect(notebook.viewer.get_by_role("img", name="Histogram")).to_be_visible()
+
+
+def test_a_finding_offers_its_repair(show, lab):
+    text = 'g (float[n,6] x) => (y) { ["flat"] y = Reshape(x, target) }'
+    source = "import numpy\nls.view(ls.check('frozen.onnx', numpy.ones((4, 6), 'f')))"
+    notebook = show(source, "failed", frozen=parse(text, target=np.int64([1, 2, 3])))
+    notebook.press("Repair")
+    expect(notebook.viewer.locator(".ls-finding")).to_contain_text("finds no fault")
+    assert plain_run(lab[2] / "frozen.repaired.onnx", {"x": noise(4, 6)})["y"].shape == (4, 2, 3)

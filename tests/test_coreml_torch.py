@@ -95,7 +95,11 @@ def test_a_yolo_head_with_suppression_matches_torch(form, tmp_path):
     x = np.float32(pixels.transpose(2, 0, 1)[None] / 255)
     image = ct.ImageType("image", x.shape, scale=1 / 255)
     head, (scores, boxes) = convert(YoloHead, x, form, image, ("scores", "boxes"))
-    spec = pipeline(head.get_spec(), suppression(16, ["ant", "bee", "cat"]))
+    stage = suppression(16, ["ant", "bee", "cat"])
+    stage.specificationVersion = 5
+    for port in (*stage.description.input, *stage.description.output):
+        port.type.multiArrayType.dataType = port.type.multiArrayType.FLOAT32
+    spec = pipeline(head.get_spec(), stage)
     path = tmp_path / "detector.mlpackage"
     ct.models.MLModel(spec, weights_dir=head.weights_dir).save(str(path))
     out = ls.load(path).predict(Image.fromarray(pixels))

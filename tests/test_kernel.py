@@ -10,9 +10,11 @@ import nbformat
 import numpy as np
 import onnx
 import pytest
-from builders import FOREVER, counting_loop, parse, small_cnn
+from builders import FOREVER, counting_loop, noise, parse, plain_run, small_cnn
 from jupyter_client.manager import start_new_kernel
 from PIL import Image
+
+import layerscope as ls
 
 ROOT = Path(__file__).parents[1]
 CORE_ML_PAGE = ROOT / "docs/coreml.md"
@@ -205,3 +207,15 @@ print(json.dumps([seen, first.inputs["image"].description, mended.trace().failur
     assert seen == [["nms", [80, 507, 1]], ["nms", [1, 506, 79]], ["weigh", [1, 507, 80]]]
     assert "1280×720, letterboxed to 416×416" in picture
     assert failure is None
+    assert not ls.check(tmp_path / "repaired.mlmodel")
+
+
+def test_the_invalid_model_ends_with_a_mended_file_and_a_version(tmp_path):
+    notebook = nbformat.read(ROOT / "notebooks/invalid_model.ipynb", as_version=4)
+    report = "print([f.node for f in found], [f.node for f in mended], mended.oldest)"
+    notebook.cells.append(nbformat.v4.new_code_cell(report))
+    nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    expected = "['search', 'attention', None] ['attention'] onnxruntime 1.17.0 or later"
+    assert notebook.cells[-1].outputs[0].text.strip() == expected
+    tokens = plain_run(tmp_path / "whisper_mended.onnx", {"features": noise(1, 8, 8)})["tokens"]
+    assert tokens.ravel().tolist() == [1, 4, 7, 10, 13, 16]

@@ -58,7 +58,8 @@ def test_both_sides_of_the_protocol_list_the_same_requests():
 
 def test_the_docs_list_every_finding_code():
     source = "".join(file.read_text() for file in PACKAGE.rglob("*.py"))
-    starts = r"Finding\(|UnreadableError\(|_at\([\w.]+, |code(?:, outcome)? = |return (?=.input-)"
+    starts = r"Finding\(|UnreadableError\(|_at\(\s*[\w.\[\]]+,|blaming\(nodes,"
+    starts += r"|code(?:, outcome)? = |return (?=.input-)"
     codes = set(re.findall(rf'(?:{starts})\s*"([a-z-]+)"', source))
     assert len(codes) > 20
     assert codes <= set(re.findall(r"`([a-z-]+)`", (ROOT / "docs/findings.md").read_text()))

@@ -82,7 +82,10 @@ export function findingsBanner(store: Store): HTMLElement {
         ? html("div", { class: "ls-finding ls-error" }, html("span", {}, ...markedUp(text)))
         : [],
     );
-    banner.replaceChildren(...refusals, ...findings.map((finding, at) => findingLine(store, finding, at)));
+    banner.replaceChildren(
+      ...refusals,
+      ...findings.map((finding, at) => findingLine(store, finding, at)),
+    );
   };
   store.on("run", render);
   store.on("problem", ({ text }) => {

@@ -117,11 +117,11 @@ class _Walk:
             fix = "Use a large finite number instead, such as -10000 in a float16 mask."
             return finding_at(node, "not-finite", f"{gives}: {holds}.{effect}", fix)
         ranges = list_text(
-            f"{number_text(s.min)} to {number_text(s.max)}"
+            " to ".join(dict.fromkeys(map(number_text, s[:2])))
             for value in node.reads
             if value and (own := self._look(value)) and (s := own.statistics) and s.min is not None
         )
-        inputs = f" Its inputs span {ranges}." if ranges else ""
+        inputs = f" Its inputs are {ranges}." if ranges else ""
         if tensor.dtype == np.float16 and what == "inf" and not self._divides_by_zero(node):
             if masks and not np.isposinf(tensor.borrowed()).any():
                 return None

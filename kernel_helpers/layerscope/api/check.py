@@ -118,10 +118,8 @@ def check(source: Any, inputs: Any = None, runtime: str | None = None) -> Check:
 
 
 def _is_refused(trace: Trace) -> bool:
-    """For a fault in its structure, which no release forgives."""
-    codes = ("node-refused", "model-refused")
-    defects = (defect.finding for defect in trace.model.source.defects)
-    return any(defects) or any(finding.code in codes for finding in trace.findings)
+    """For a fault that no release forgives."""
+    return any(trace.model.refusals) or any(f.code == "node-refused" for f in trace.findings)
 
 
 def _refusals(loading: Loading, at: int, known: Sequence[Finding]) -> list[Finding]:
@@ -136,7 +134,7 @@ def _refusals(loading: Loading, at: int, known: Sequence[Finding]) -> list[Findi
 
 def _plain_run_findings(model: Model, trace: Trace) -> list[Finding]:
     graph, stale = model.source.graph, stale_shapes(model.source.graph, trace.of)
-    if trace.failure or model.source.defects:
+    if trace.failure or model.refusals:
         return []  # Its shapes would only echo the fault.
     try:
         outputs = model.run_plainly(trace.prepared, trace)

@@ -111,6 +111,12 @@ class Model(Reported):
         return Directory(self.source.graph)
 
     @cached_property
+    def refusals(self) -> list[Finding]:
+        """The faults in its structure, for which no runtime loads it."""
+        findings = (*(defect.finding for defect in self.source.defects), *self.source.advice())
+        return [finding for finding in findings if finding.severity == "error"]
+
+    @cached_property
     def tensor_count(self) -> int:
         return sum(value.role in ("input", "computed") for value in self.source.graph.values)
 
@@ -346,7 +352,7 @@ class Model(Reported):
         if fault.killed:
             return finding
         trace = self._trace_quietly(inputs) if trace is None else trace
-        if cause := trace.failure or next((defect.finding for defect in self.source.defects), None):
+        if cause := trace.failure or next(iter(self.refusals), None):
             return replace(cause, runtime_message=message)
         if trace.loading and (stale := stale_shapes(self.source.graph, trace.of, message)):
             return stale

@@ -20,6 +20,7 @@ from layerscope.api.trace import Listener, Trace
 from layerscope.core.errors import ModelError, StoppedError
 from layerscope.core.finding import Finding
 from layerscope.core.graph import Node, Value
+from layerscope.core.order import upstream
 from layerscope.core.program import Pace, Reading, Tape
 from layerscope.formats.source import Skip, TappedProgram
 from layerscope.runtime import engine
@@ -240,7 +241,7 @@ class Tracer:
             told = model_fault.runtime_message
             faults += [replace(own, runtime_message=told) for own in stamps] or [model_fault]
         faults += [defect.finding for defect in defects if defect.fails_trace]
-        faults += [*map(self._followed_back, self._refusals), *map(self._explain, self._culprits)]
+        faults += [*map(self._followed_back, self._refusals), *map(self._explain, self._causes())]
         order = {node.id: node.index for node in self._source.graph.nodes} if faults else {}
         faults.sort(key=lambda finding: order.get(finding.node_id or "", -1))
         trace.findings = faults + [defect.finding for defect in defects if not defect.fails_trace]
@@ -250,6 +251,16 @@ class Tracer:
         trace.findings += [*self._source.advice(), *self._unwatched]
         trace.failure = faults[0] if faults else None
         trace.state = "failed" if faults else "traced"
+
+    def _causes(self) -> list[_Culprit]:
+        """The runtime's inference may refuse a node for a shape that an earlier fault made."""
+        spoilt = {value for culprit in self._culprits for value in culprit.nodes[0].writes}
+        return [
+            culprit
+            for culprit in self._culprits
+            if spoilt.isdisjoint(upstream(filter(None, culprit.nodes[0].reads)))
+            or ((loading := self.trace.loading) and loading.cause(culprit.nodes[0]))
+        ]
 
     def _explain(self, culprit: _Culprit) -> Finding:
         nodes, fault = culprit.nodes, culprit.fault

@@ -87,7 +87,7 @@ def _shapes(call: Call) -> Outcome:
             "failure": trace.failure and trace.failure.to_json(),
             "findings": [finding.to_json() for finding in trace.findings],
         },
-        faulty=any(finding.severity == "error" for finding in trace.findings),
+        faulty=bool(trace.failure or model.refusals),
     )
 
 

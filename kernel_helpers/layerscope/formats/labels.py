@@ -25,11 +25,12 @@ def blame(graph: Graph, steps: Sequence[Node], message: str) -> Blame:
         return named[-1].name
 
     readable = LABEL.sub(restore, message)
+    unknown = UNKNOWN_OPERATOR.search(message)
+    if unknown and (users := tuple(n for n in steps if (n.domain, n.op) == unknown.groups())):
+        return Blame(readable, users)
     if named:  # A subgraph's error names the outer node first.
         last = named[-1]
         return (
             Blame(readable, nodes=(last,)) if isinstance(last, Node) else Blame(readable, tap=last)
         )
-    if unknown := UNKNOWN_OPERATOR.search(message):
-        return Blame(readable, tuple(n for n in steps if (n.domain, n.op) == unknown.groups()))
     return Blame(readable)

@@ -47,7 +47,9 @@ def _broadcast(node: Node, inputs: list[Seen], look: Look) -> Cause | None:
     for a, b in combinations(inputs, 2):
         for axis in range(-1, -min(len(a.shape), len(b.shape)) - 1, -1):
             if len({a.shape[axis], b.shape[axis]} - {1}) > 1:
-                what = f"they do not broadcast on axis {axis + max(len(a.shape), len(b.shape))}"
+                what = (
+                    f"they do not broadcast, since on axis {axis + max(len(a.shape), len(b.shape))}"
+                )
                 return _disagreement(node, what, [(x, x.shape[axis]) for x in (a, b)], look)
     return None
 
@@ -70,7 +72,7 @@ def _product(node: Node, inputs: list[Seen], look: Look) -> Cause | None:
     a, b = inputs[0], inputs[3 if node.op == "QLinearMatMul" else 1]
     columns = a.shape[-2 if node.attributes.get("transA") else -1]
     rows = b.shape[-1 if node.attributes.get("transB") or len(b.shape) == 1 else -2]
-    what = "the first one's columns must be the second one's rows"
+    what = "as the first one's columns and the second one's rows"
     return _disagreement(node, what, [(a, columns), (b, rows)], look) if columns != rows else None
 
 

@@ -64,7 +64,7 @@ def suppression_stage(outputs: Outputs) -> Candidates | None:
             stage = node.attributes
             names = (stage[f"{side}OutputFeatureName"] for side in ("confidence", "coordinates"))
             scores, boxes = map(outputs.values.get, names)
-            if scores is None or boxes is None or not scores.shape[1]:
+            if scores is None or boxes is None or boxes.shape != (len(scores), 4):
                 return None
             own = stage.get("stringClassLabels") or stage.get("int64ClassLabels")
             is_given = any(not labels.source for labels in outputs.labels)

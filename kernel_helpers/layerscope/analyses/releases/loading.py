@@ -34,7 +34,8 @@ class Loading:
         self._graph, self._versions, self._look = graph, versions, look
 
     def _type_of(self, value: Value | None) -> str | None:
-        seen = self._look(value) if value else None
+        # An input that does not fit has a finding of its own.
+        seen = self._look(value) if value and value not in self._graph.main.inputs else None
         name = dtype_text(seen.dtype if seen else value.dtype if value else None)
         return TYPE_NAMES.get(name, name.replace("_", "")) or None
 
@@ -81,7 +82,7 @@ class Loading:
                 )
                 upgrade = f"Install onnxruntime {able[0]} or later, or export" if able else "Export"
                 fix = f"{upgrade} the model with {what} {limits[at][key]}."
-                yield Finding("version-too-new", message, fix)
+                yield Finding("model-refused", message, fix)
 
     def refused(self, at: int) -> Iterator[tuple[list[Node], Cause]]:
         """Each fault once, with all the nodes that have it."""
@@ -158,8 +159,9 @@ class Loading:
             return Cause(
                 text, "Make it an input, or import the opset that the model was exported with."
             )
-        known = list_text(f"`{own}`" for own in schema["attributes"]) or "none"
-        text = f"onnxruntime {releases()[at]} does not know its attribute `{name}`, only {known}"
+        known = list_text(f"`{own}`" for own in schema["attributes"])
+        text = f"onnxruntime {releases()[at]} does not know its attribute `{name}`"
+        text += f", only {known}" if known else ""
         return Cause(text, upgrade or "Remove it, or import the opset that it was exported with.")
 
 

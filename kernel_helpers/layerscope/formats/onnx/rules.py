@@ -56,9 +56,11 @@ def find_advice(model: pb.ModelProto, graph: Graph) -> Iterator[Finding]:
                 "and most other tools need the nodes in topological order."
             )
             repair = Repair("Sort the nodes", "sort")
+            # The runtime sorts only the main graph.
+            severity = "error" if body.owner else "warning"
             for node in islice(readers, 1):
                 yield finding_at(
-                    node, "unsorted", message, "Sort them.", severity="warning", repair=repair
+                    node, "unsorted", message, "Sort them.", severity=severity, repair=repair
                 )
 
 
