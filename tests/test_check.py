@@ -3,12 +3,13 @@
 import gzip
 import io
 import json
+import os
 import pickle
 import zipfile
+from unittest import mock
 
 import numpy as np
 import onnx
-import onnxruntime_extensions
 import pytest
 from builders import counting_loop, noise, parse, plain_run, small_cnn
 from onnx import helper
@@ -242,6 +243,8 @@ def test_a_library_supplies_a_custom_operator():
     text = "g (float[2] x) => (float[2] y, float[2] z) { y, z = ai.onnx.contrib.NegPos(x) }"
     model = parse(text, imports='"ai.onnx.contrib": 1')
     assert only_finding(model).code == "unknown-operator"
+    with mock.patch.dict(os.environ):  # It would make every later process use a slow protobuf.
+        import onnxruntime_extensions
     supplied = ls.load(model, libraries=onnxruntime_extensions.get_library_path())
     assert not ls.check(supplied)
     assert (

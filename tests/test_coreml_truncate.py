@@ -1,5 +1,9 @@
 """A truncated Core ML model is a real one: coremltools opens it, and it gives the traced value."""
 
+import os
+import subprocess
+import sys
+
 import coremltools as ct
 import numpy as np
 import pytest
@@ -117,3 +121,10 @@ def test_a_loop_is_kept_whole_and_cannot_be_cut_inside():
     assert_allclose(model.truncate("loop").predict(noise(2))["sum"], noise(2) * 4)
     with pytest.raises(ls.UsageError, match="only inside loop"):
         model.truncate("next")
+
+
+def test_a_cut_with_protobufs_pure_python_classes():
+    """Some packages switch those on for the whole process."""
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "many and dtypes"]
+    environment = os.environ | {"PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION": "python"}
+    assert b"1 passed" in subprocess.run(command, env=environment, capture_output=True).stdout

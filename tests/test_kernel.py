@@ -219,3 +219,29 @@ def test_the_invalid_model_ends_with_a_mended_file_and_a_version(tmp_path):
     assert notebook.cells[-1].outputs[0].text.strip() == expected
     tokens = plain_run(tmp_path / "whisper_mended.onnx", {"features": noise(1, 8, 8)})["tokens"]
     assert tokens.ravel().tolist() == [1, 4, 7, 10, 13, 16]
+
+
+def last_words(name, report, folder):
+    notebook = nbformat.read(ROOT / f"notebooks/{name}.ipynb", as_version=4)
+    notebook.cells.append(nbformat.v4.new_code_cell(f"import json; print(json.dumps({report}))"))
+    nbclient.NotebookClient(notebook, resources={"metadata": {"path": folder}}).execute()
+    return json.loads(notebook.cells[-1].outputs[0].text)
+
+
+def test_the_converted_lstm_is_mended_and_agrees_in_all_three_forms(tmp_path):
+    sound = "[c.findings for c in (against_onnx, against_core_ml, between_files)]"
+    told = last_words(
+        "converted_lstm", f"[found[0].code, {sound}, stale.findings[0].node]", tmp_path
+    )
+    assert told == ["duplicate-tensor-name", [[], [], []], "/lstm/LSTM"]
+
+
+def test_the_bias_free_lstm_is_counted(tmp_path):
+    told = last_words("counting_operations", "[by_formula, cost['lstm'].macs]", tmp_path)
+    assert told == [29_491_200] * 2
+
+
+def test_the_upgrade_is_told_in_a_few_lines(tmp_path):
+    title, change, _ = last_words("after_an_upgrade", "told", tmp_path).splitlines()
+    assert "1 change. Packages changed: coremltools 8.0 → " in title
+    assert "`mode` is TANH_APPROXIMATION, and was EXACT" in change

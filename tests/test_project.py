@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import layerscope as ls
+from layerscope.jupyter.pairs import PAIR_HANDLERS
 from layerscope.jupyter.requests import HANDLERS, PRESENCE
 
 ROOT = Path(__file__).parents[1]
@@ -25,7 +26,8 @@ LAYERS = [
 
 def test_public_names():
     functions = {"check", "find_view", "image", "letterbox", "load", "view"}
-    classes = {"Finding", "Model", "Node", "Prediction", "Tensor", "Trace", "View"}
+    functions |= {"assert_snapshot", "compare", "diff", "snapshot", "sweep"}
+    classes = {"Comparison", "Finding", "Model", "Node", "Prediction", "Tensor", "Trace", "View"}
     errors = {"LayerscopeError", "ModelError", "UsageError"}
     assert {getattr(ls, name).__name__ for name in ls.__all__} == functions | classes | errors
     assert f'"version": "{ls.__version__}"' in (ROOT / "package.json").read_text()
@@ -53,12 +55,17 @@ def test_imports_point_downwards(layer):
 def test_both_sides_of_the_protocol_list_the_same_requests():
     source = (ROOT / "extension/src/protocol.ts").read_text()
     listed = re.search(r"interface Requests \{(.*?)\n\}", source, re.DOTALL)[1]
-    assert set(re.findall(r'^  "?([\w-]+)"?:', listed, re.M)) == {*HANDLERS, *PRESENCE}
+    assert set(re.findall(r'^  "?([\w-]+)"?:', listed, re.M)) == {
+        *HANDLERS,
+        *PAIR_HANDLERS,
+        *PRESENCE,
+    }
 
 
 def test_the_docs_list_every_finding_code():
     source = "".join(file.read_text() for file in PACKAGE.rglob("*.py"))
     starts = r"Finding\(|UnreadableError\(|_at\(\s*[\w.\[\]]+,|blaming\(nodes,"
+    starts += r"|Why\(|Relation\(|change_at\(|told\("
     starts += r"|code(?:, outcome)? = |return (?=.input-)"
     codes = set(re.findall(rf'(?:{starts})\s*"([a-z-]+)"', source))
     assert len(codes) > 20

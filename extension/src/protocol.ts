@@ -98,7 +98,7 @@ export interface PictureSettings {
 export interface Overlay {
   title: string;
   values: [node: number, value: number][];
-  unit: "" | "%" | "bytes" | "seconds";
+  unit: "" | "%" | "bytes" | "seconds" | "count";
   rollup: "max" | "sum" | "mean";
   logarithmic: boolean;
 }
@@ -115,6 +115,36 @@ export interface Attempt {
   scaling: string;
   score: number;
   answer: string;
+}
+
+/** One of each model: the reference and the candidate, or before and after. */
+export type Both<T> = [T, T];
+
+/** An error is `null` where it is infinite. */
+export interface ErrorRow {
+  /** The writer, then the nodes that lead to it from the pairs before. */
+  places: Both<string[]>;
+  name: string;
+  close: boolean;
+  error: number | null;
+  added: number | null;
+  facts: [name: string, text: string][];
+}
+
+export interface Errors {
+  rows: ErrorRow[];
+  overlays: Record<string, Both<Overlay>>;
+  tolerance: number;
+}
+
+/** A comparison has `errors`. A diff has `changes`, in the order of its findings. */
+export interface Pairing {
+  title: string;
+  roles: Both<string>;
+  findings: Finding[];
+  links: Both<string>[];
+  errors?: Errors;
+  changes?: { places: Both<string[]>; matters: boolean }[];
 }
 
 /** One of a kernel's models, for the side panel. */
@@ -174,6 +204,13 @@ export interface Requests {
   "change-size": null;
   "input-picture": string;
   "try-preparations": { attempts: Attempt[] };
+  pairing: Pairing;
+  difference: {
+    map: number;
+    total: number;
+    size: [width: number, height: number];
+    pictures: [range: string, picture: string][];
+  };
   "netron-file": Uint8Array;
   "netron-model-name": string;
   "netron-model": Uint8Array;
@@ -202,6 +239,17 @@ export type Message = KernelEvent | Reply;
 export interface Transport {
   send(message: object, buffers: ArrayBuffer[]): void;
   listen(receive: (message: Message, buffers: DataView[]) => void): void;
+}
+
+/** Two models share one comm. Messages about both have no side. */
+export function sideOf(transport: Transport, side?: number): Transport {
+  return {
+    send: (message, buffers) => transport.send({ ...message, side }, buffers),
+    listen: (receive) =>
+      transport.listen((message, buffers) => {
+        if ((message as { side?: number }).side === side) receive(message, buffers);
+      }),
+  };
 }
 
 export class Channel {

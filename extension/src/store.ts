@@ -20,6 +20,8 @@ export type Selection = GraphNode | GraphValue | Group | undefined;
 /** Who made a selection. The others bring it into view. */
 export type Origin = "diagram" | "netron" | "kernel" | "link";
 
+export type Fate = "added" | "removed" | "altered";
+
 interface Changes {
   /** Groups opened or closed, or folding changed. `anchor` should not move on screen. */
   structure: { anchor?: string };
@@ -48,6 +50,8 @@ export class Store {
   inputs: PreparedInput[] = [];
   /** The nodes and tensors that errors point at. */
   blamed = new Set<GraphNode | GraphValue>();
+  /** In a diff: what became of each node or input. */
+  fates?: Map<GraphNode | GraphValue, Fate>;
   selection: Selection;
   /** Until the user does something, the view may go to a failure by itself. */
   untouched = true;

@@ -1,24 +1,33 @@
 // The viewer as an anywidget.
 import type { RenderProps } from "@anywidget/types";
-import { Channel, type Greeting, type KernelEvent, type Message, unpack } from "./protocol";
+import {
+  Channel,
+  type Greeting,
+  type KernelEvent,
+  type Message,
+  type Transport,
+  unpack,
+} from "./protocol";
+import { mountPair } from "./views/pair/viewer";
 import { mountViewer } from "./views/viewer";
 
 interface Traits {
   height: number;
+  _is_pair?: boolean;
   _structure: DataView | null;
   _run: DataView | null;
 }
 
 function render({ model, el }: RenderProps<Traits>): () => void {
   const lifetime = new AbortController();
-  const channel = new Channel({
+  const transport: Transport = {
     send: (message, buffers) => model.send(message, undefined, buffers),
     listen: (receive) => {
       const listener = (message: Message, buffers: DataView[]) => receive(message, buffers);
       model.on("msg:custom", listener);
       lifetime.signal.addEventListener("abort", () => model.off("msg:custom", listener));
     },
-  });
+  };
   const greeting: Greeting = {
     structure: unpack(model.get("_structure")),
     onRun: (listener) => {
@@ -31,13 +40,16 @@ function render({ model, el }: RenderProps<Traits>): () => void {
       pass();
     },
   };
-  const root = mountViewer(channel, lifetime.signal, greeting);
+  const channel = model.get("_is_pair") ? undefined : new Channel(transport);
+  const root = channel
+    ? mountViewer(channel, lifetime.signal, greeting)
+    : mountPair(transport, lifetime.signal);
   const resize = () => root.style.setProperty("height", `${model.get("height")}px`);
   model.on("change:height", resize);
   resize();
   el.append(root);
   return () => {
-    channel.request("leave").catch(() => {});
+    channel?.request("leave").catch(() => {});
     lifetime.abort();
   };
 }

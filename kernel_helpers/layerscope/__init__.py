@@ -8,9 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from layerscope.api.check import check as check
+    from layerscope.api.comparison import Comparison as Comparison
+    from layerscope.api.comparison import compare as compare
+    from layerscope.api.diff import diff as diff
     from layerscope.api.loading import load as load
     from layerscope.api.model import Model as Model
     from layerscope.api.prediction import Prediction as Prediction
+    from layerscope.api.snapshot import assert_snapshot as assert_snapshot
+    from layerscope.api.snapshot import snapshot as snapshot
+    from layerscope.api.sweep import sweep as sweep
     from layerscope.api.tensor import Tensor as Tensor
     from layerscope.api.trace import Trace as Trace
     from layerscope.core.errors import LayerscopeError as LayerscopeError
@@ -36,6 +42,12 @@ _HOMES = {
     "UsageError": "core.errors",
     "View": "jupyter.widget",
     "check": "api.check",
+    "compare": "api.comparison",
+    "Comparison": "api.comparison",
+    "diff": "api.diff",
+    "snapshot": "api.snapshot",
+    "assert_snapshot": "api.snapshot",
+    "sweep": "api.sweep",
     "find_view": "jupyter.widget",
     "image": "inputs.image",
     "letterbox": "inputs.letterbox",

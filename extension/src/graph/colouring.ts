@@ -11,6 +11,13 @@ const STEPS: Record<string, [size: number, suffix: string][]> = {
     [1e3, " kB"],
     [1, " B"],
   ],
+  count: [
+    [1e12, " T"],
+    [1e9, " G"],
+    [1e6, " M"],
+    [1e3, " k"],
+    [1, ""],
+  ],
   seconds: [
     [1, " s"],
     [1e-3, " ms"],

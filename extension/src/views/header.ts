@@ -89,6 +89,7 @@ export function findingsBanner(store: Store): HTMLElement {
   };
   store.on("run", render);
   store.on("problem", ({ text }) => {
+    if (text === problem) return; // Drawing again would wipe what a repair said.
     problem = text;
     render();
   });
@@ -97,10 +98,21 @@ export function findingsBanner(store: Store): HTMLElement {
 
 function findingLine(store: Store, finding: Finding, at: number): HTMLElement {
   const subject = store.subjectOf(finding);
+  const repair = () => store.channel.request("repair", "", { finding: at });
+  return findingRow(finding, subject && (() => store.select(subject, "link")), repair);
+}
+
+export function findingRow(
+  finding: Finding,
+  go?: () => void,
+  repair?: () => Promise<string>,
+): HTMLElement {
   const outcome = html("div");
-  const repair = async () => {
-    outcome.replaceChildren(...markedUp((await store.ask("repair", "", { finding: at })) ?? ""));
+  const mend = async () => {
+    const told = await repair?.().catch((error: Error) => error.message);
+    outcome.replaceChildren(...markedUp(told ?? ""));
   };
+  const offered = repair && finding.repair;
   const line = html(
     "div",
     { class: `ls-finding ls-${finding.severity}`, title: finding.runtime_message ?? undefined },
@@ -112,9 +124,9 @@ function findingLine(store: Store, finding: Finding, at: number): HTMLElement {
       html("span", { class: "ls-fix" }, " ", ...markedUp(finding.fix)),
       outcome,
     ),
-    finding.repair ? button("Repair", `${finding.repair.title}, and save a copy`, repair) : "",
-    subject && html("button", { type: "button", class: "ls-go" }, "Go there"),
+    offered ? button("Repair", `${offered.title}, and save a copy`, mend) : "",
+    go && html("button", { type: "button", class: "ls-go" }, "Go there"),
   );
-  if (subject) line.addEventListener("click", () => store.select(subject, "link"));
+  if (go) line.addEventListener("click", go);
   return line;
 }

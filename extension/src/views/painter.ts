@@ -5,7 +5,7 @@ import { operatorKind } from "../graph/kinds";
 import type { GraphNode, GraphValue } from "../graph/model";
 import type { ItemShape, Scene, Shape } from "../graph/scene";
 import { visibleItem } from "../graph/tree";
-import type { Store } from "../store";
+import type { Fate, Store } from "../store";
 
 /** For one state of the store. */
 export class Painter {
@@ -15,6 +15,7 @@ export class Painter {
   private readonly breakpoints: Set<Item>;
   private readonly paused: Set<Item>;
   private readonly suspects: Set<GraphValue>;
+  private readonly fates = new Map<Item, Fate>();
 
   constructor(
     readonly store: Store,
@@ -29,6 +30,11 @@ export class Painter {
     this.breakpoints = holders(store.breakpoints);
     this.paused = holders([store.pausedAt]);
     this.suspects = new Set([...store.blamed].flatMap((c) => (c.kind === "node" ? c.reads : [c])));
+    for (const [subject, fate] of store.fates ?? []) {
+      for (const item of holders([subject])) {
+        this.fates.set(item, item.subject === subject ? fate : "altered");
+      }
+    }
     if (overlay) {
       const boxes = [...scene.byItem.values()].filter(({ kind }) => kind === "box");
       this.colouring = new Colouring(
@@ -77,7 +83,9 @@ export class Painter {
       breakpoint: isBox ? this.breakpoints.has(item) : subject && store.breakpoints.has(subject),
       paused: isBox ? this.paused.has(item) : subject && subject === store.pausedAt,
       coloured: isBox && this.colouring?.numbers.has(item),
-      plain: isBox && this.colouring && !this.colouring.numbers.has(item),
+      [this.fates.get(item) ?? "plain"]:
+        isBox &&
+        (store.fates !== undefined || (this.colouring && !this.colouring.numbers.has(item))),
     };
   }
 

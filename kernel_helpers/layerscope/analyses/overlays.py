@@ -6,7 +6,7 @@ from dataclasses import replace
 from math import prod
 from statistics import fmean
 
-from layerscope.analyses.seen import Seen
+from layerscope.analyses.seen import Seen, size_of
 from layerscope.core.errors import UsageError
 from layerscope.core.graph import Node
 from layerscope.core.overlay import Overlay
@@ -35,22 +35,24 @@ def _zeros(tensor: Seen) -> float | None:
     return 100 * tensor.statistics.zeros / size if size and tensor.statistics else None
 
 
-def _memory(tensor: Seen) -> float | None:
-    return None if tensor.dtype is None else prod(tensor.shape) * tensor.dtype.itemsize
-
-
 OVERLAYS: dict[str, tuple[Overlay, Callable[[Seen], float | None]]] = {
     "range": (Overlay("Largest magnitude", {}, logarithmic=True), _largest_magnitude),
     "nan": (Overlay("NaN and Inf", {}, rollup="sum", logarithmic=True), _not_finite),
     "zeros": (Overlay("Zeros", {}, "%", "mean"), _zeros),
-    "memory": (Overlay("Output memory", {}, "bytes", "sum", logarithmic=True), _memory),
+    "memory": (Overlay("Output memory", {}, "bytes", "sum", logarithmic=True), size_of),
     "time": (Overlay("Time", {}, "seconds", "sum", logarithmic=True), lambda t: t.seconds),
 }
+COST_OVERLAYS = {"macs": "MACs", "flops": "FLOPs", "params": "Parameters"}
+TITLES = {name: empty.title for name, (empty, _) in OVERLAYS.items()} | COST_OVERLAYS
+
+
+def overlay_name(name: str) -> str:
+    if name not in TITLES:
+        raise UsageError(f"There is no overlay `{name}`, only {names_text(TITLES)}.")
+    return name
 
 
 def overlay_of(name: str, tensors: Iterable[Seen]) -> Overlay:
-    if name not in OVERLAYS:
-        raise UsageError(f"There is no overlay `{name}`, only {names_text(OVERLAYS)}.")
     empty, measure = OVERLAYS[name]
     numbers: defaultdict[Node, list[float]] = defaultdict(list)
     for tensor in tensors:

@@ -1,16 +1,18 @@
 """What the analyses know of a run's tensors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from math import prod
 from typing import Any, NamedTuple, Protocol
 
-from layerscope.core.dtypes import DType
+from layerscope.core.dtypes import Array, DType
 from layerscope.core.finding import Repair
-from layerscope.core.graph import Node, Value
+from layerscope.core.graph import Kind, Node, Value
 from layerscope.core.program import Statistics
 
 
 class Seen(Protocol):
     value: Value
+    kind: Kind
     shape: tuple[int, ...]
     dtype: DType | None
     seconds: float | None
@@ -26,6 +28,13 @@ class Seen(Protocol):
 
 
 Look = Callable[[Value], Seen | None]
+# Whole values, one after another. Each is valid only until the next is taken.
+Stream = Generator[tuple[Value, Array], None, None]
+
+
+def size_of(tensor: Seen) -> int:
+    """In bytes."""
+    return 0 if tensor.dtype is None else prod(tensor.shape) * tensor.dtype.itemsize
 
 
 class Cause(NamedTuple):

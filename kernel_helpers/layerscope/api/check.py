@@ -8,7 +8,7 @@ from layerscope.analyses.failure import blaming
 from layerscope.analyses.plain_run import changed_outputs, stale_shapes
 from layerscope.analyses.releases.loading import Loading
 from layerscope.analyses.releases.table import installed, release_at, releases
-from layerscope.api.loading import load
+from layerscope.api.loading import load_for
 from layerscope.api.model import Model
 from layerscope.api.trace import Trace
 from layerscope.core.errors import ModelError, UsageError
@@ -97,7 +97,7 @@ def check(source: Any, inputs: Any = None, runtime: str | None = None) -> Check:
     """
     target = None if runtime is None else release_at(runtime)
     try:
-        model = load(source)
+        model = load_for(source, inputs)
         versions = model.source.versions
         if target is not None and isinstance(versions, str):
             raise UsageError("`runtime` is a release of onnxruntime, and this model is Core ML.")

@@ -1,6 +1,7 @@
 """`ls.load`: recognise the source and open it with its format."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from importlib import import_module
 from pathlib import Path
@@ -19,6 +20,7 @@ ONNX_MESSAGE, COREML_MESSAGE = "onnx.ModelProto", "CoreML.Specification.Model"
 
 def load(
     source: Any,
+    example: Any = None,
     *,
     function: str | None = None,
     custom: Mapping[str, Callable[..., Any]] | None = None,
@@ -26,6 +28,7 @@ def load(
 ) -> "Model":
     """Open a model from a path, bytes, a `ModelProto`, an `MLModel` or a Core ML spec.
 
+    A PyTorch module is exported on `example`: a tensor, or a tuple or dict of its arguments.
     For Core ML, `function` chooses among those of an ML Program, and `custom` gives Python
     functions for nodes, by class name, node name or operator. For ONNX, `libraries` are shared
     libraries of custom operators, which the runtime loads and runs.
@@ -34,6 +37,13 @@ def load(
     POOL.warm()
     from layerscope.api.model import Model
 
+    if is_module(source):
+        from layerscope.formats.torch.original import Original
+
+        original = Original(source, example)
+        source = Model(original.exported(), original)
+    elif example is not None:
+        raise UsageError("An example is for a PyTorch module. Give inputs to `predict` or `trace`.")
     model = source if isinstance(source, Model) else Model(_open(source))
     paths = [libraries] if isinstance(libraries, str | os.PathLike) else libraries
     if files := list(map(existing_file, paths)):
@@ -41,6 +51,16 @@ def load(
     if function is None and not custom:
         return model
     return Model(model.source.reopened(function, custom or {}))
+
+
+def is_module(source: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(source, torch.nn.Module)
+
+
+def load_for(source: Any, inputs: Any) -> "Model":
+    """For a call that takes a model and its inputs, which serve a module as its example."""
+    return load(source, inputs if is_module(source) else None)
 
 
 def _open(source: Any) -> "Source":
@@ -57,8 +77,8 @@ def _open(source: Any) -> "Source":
         coreml = message != ONNX_MESSAGE
     else:
         raise UsageError(
-            "A model is a path, bytes, an ONNX ModelProto, an MLModel or a Core ML spec, "
-            f"not a {type(source).__name__}."
+            "A model is a path, bytes, an ONNX ModelProto, an MLModel, a Core ML spec or a "
+            f"PyTorch module, not a {type(source).__name__}."
         )
     opening: Any = import_module(f"layerscope.formats.{'coreml' if coreml else 'onnx'}.opening")
     if isinstance(source, Path | bytes):

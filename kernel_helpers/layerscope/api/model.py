@@ -14,6 +14,7 @@ from layerscope.analyses.failure import model_failure
 from layerscope.analyses.plain_run import stale_shapes
 from layerscope.api.apple import is_apple, trace_on_apple
 from layerscope.api.background import Stepper
+from layerscope.api.cost import Cost
 from layerscope.api.debugger import Condition, Debugger, Watch
 from layerscope.api.drawing import Svg, draw_graph
 from layerscope.api.prediction import Decoding, Prediction
@@ -30,7 +31,7 @@ from layerscope.core.finding import Finding
 from layerscope.core.graph import Node, Value, ValueType
 from layerscope.core.names import Directory, values_of
 from layerscope.core.text import count_text, names_text
-from layerscope.formats.source import PlainProgram, Programs, Skip, Source, TappedProgram
+from layerscope.formats.source import Original, PlainProgram, Programs, Skip, Source, TappedProgram
 from layerscope.inputs.feed import Inputs, prepare_inputs
 from layerscope.inputs.labels import LabelSource
 from layerscope.inputs.made_up import left_out
@@ -42,8 +43,9 @@ State = dict[str, Any]
 class Model(Reported):
     """Get one from `ls.load`. It never changes: an edit gives a new model."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, original: Original | None = None) -> None:
         self.source = source
+        self.original = original
         self.name = source.name
         #: Told of each call of `trace`, for as long as something else keeps them alive.
         self.listeners: weakref.WeakSet[Listener] = weakref.WeakSet()
@@ -177,6 +179,17 @@ class Model(Reported):
         if is_apple(runtime):
             return trace_on_apple(Trace(self, prepared), self.listeners)
         return _with_progress(self.tracer(prepared, self.listeners))
+
+    def cost(self, inputs: Any = None) -> Cost:
+        """Count its parameters, operations and memory, from the shapes of a run on these inputs."""
+        return Cost(self.working_trace(inputs))
+
+    def working_trace(self, inputs: Any) -> Trace:
+        """One that its views are not told of. Raises `ModelError` if it fails."""
+        trace = self._trace_quietly(self.prepare(inputs))
+        if trace.failure:
+            raise ModelError(trace.failure)
+        return trace
 
     def step(
         self,
@@ -321,6 +334,8 @@ class Model(Reported):
         source.verify_unchanged()
         if isinstance(inputs, Inputs):
             return inputs
+        if self.original:
+            inputs = self.original.named(inputs, [port.name for port in self.inputs])
         described = (source.metadata, source.folder)
         return prepare_inputs(source.graph, inputs, *described, state or {}, sizes or {})
 

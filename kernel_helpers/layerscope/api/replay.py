@@ -1,10 +1,12 @@
 """Getting a traced tensor's value back, by running again as far as its tap."""
 
 import threading
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from layerscope.analyses.failure import model_failure
+from layerscope.analyses.seen import Seen, Stream, size_of
 from layerscope.api.progress import progress
 from layerscope.core.errors import ModelError, UsageError
 from layerscope.core.graph import Value
@@ -37,13 +39,32 @@ class Replay:
             fetched[key] = content
         return content
 
-    def _run(self, tapped: TappedProgram, value: Value, occurrence: int) -> Any:
+    def stream(self, tapped: TappedProgram, tensors: Sequence[Seen]) -> Stream:
+        self._verify_repeatable(tensors[0].value)
+        values = self._source.graph.values
+        sizes = {
+            tensor.value.index: size_of((tensor.iterations or [tensor])[0]) for tensor in tensors
+        }
+        try:
+            with progress(lambda: f"reading the tensors of {self._source.name}") as pulse:
+                for slot, array in engine.stream(
+                    tapped.program, self.feed, self.tape, sizes, pulse
+                ):
+                    yield values[slot], array
+        except engine.Fault as fault:
+            if fault.crashed:  # Any other is the one that ended the trace.
+                raise ModelError(model_failure(fault, str(fault))) from None
+
+    def _verify_repeatable(self, value: Value) -> None:
         self._source.verify_unchanged()
         if any(drawn is None for drawn in self.tape.values()):
             raise UsageError(
                 f"`{value.name}` cannot be fetched: the run drew more random numbers than a trace "
                 "keeps, so it cannot be repeated. Trace a smaller input."
             )
+
+    def _run(self, tapped: TappedProgram, value: Value, occurrence: int) -> Any:
+        self._verify_repeatable(value)
         try:
             with progress(lambda: f"fetching {value.name}") as pulse:
                 run = (self.feed, self.tape)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any, Protocol
 
+from layerscope.core.errors import UsageError
 from layerscope.core.finding import Finding
 from layerscope.core.text import printable
 from layerscope.inputs.prepared import PreparedInput
@@ -68,26 +69,28 @@ class Report:
     """A result as people read it: a title, the inputs, a table, then what went wrong."""
 
     title: str
-    table: Table
+    table: Table | None
     inputs: Iterable[PreparedInput] = ()
     findings: Sequence[Finding] = ()
     lead: Lead | None = None  # what the table means, which matters more than the table
+    most_findings: int = SHOWN_FINDINGS
 
     def _more_findings(self) -> list[str]:
-        hidden = len(self.findings) - SHOWN_FINDINGS
+        hidden = len(self.findings) - self.most_findings
         return [f"… and {hidden:,} more in .findings"] if hidden > 0 else []
 
     def text(self, most: int | None = REPR_ROWS) -> str:
         lines = [printable(self.title), *(f"  {item!r}" for item in self.inputs)]
-        lines += [self.table.text(most), *map(repr, self.findings[:SHOWN_FINDINGS])]
+        lines += [self.table.text(most)] if self.table else []
+        lines += map(repr, self.findings[: self.most_findings])
         lines += [self.lead.text()] if self.lead else []
         return "\n".join(lines + self._more_findings())
 
     def html(self, most: int | None = REPR_ROWS) -> str:
         parts = [f"<div><b>{escape(self.title)}</b></div>"]
         parts += [f"<div>{escape(repr(item))}</div>" for item in self.inputs]
-        parts += [finding._repr_html_() for finding in self.findings[:SHOWN_FINDINGS]]
-        table = self.table.html(most)
+        parts += [finding._repr_html_() for finding in self.findings[: self.most_findings]]
+        table = self.table.html(most) if self.table else ""
         if self.lead:
             table = f"{self.lead.html()}<details><summary>Raw outputs</summary>{table}</details>"
         parts += [*self._more_findings(), table]
@@ -106,3 +109,17 @@ class Reported:
 
     def _repr_html_(self) -> str:
         return self.report().html()
+
+
+class Tabular(Reported):
+    """A result that has rows."""
+
+    def records(self) -> list[dict[str, Any]]:
+        raise NotImplementedError
+
+    def to_pandas(self) -> Any:
+        try:
+            import pandas
+        except ImportError:
+            raise UsageError("Install pandas for this, or use `.records()`.") from None
+        return pandas.DataFrame(self.records())

@@ -150,7 +150,7 @@ class Tensor(Viewable):
             "shape": list(self.shape),
             "dtype": dtype_text(self.dtype) or None,
             **dict(zip(Statistics._fields, statistics, strict=True)),
-            "values": _json_safe(self.values),
+            "values": json_safe(self.values),
             "iteration": self.iteration,
         }
 
@@ -286,9 +286,9 @@ def tensor_table(tensors: Sequence[Tensor]) -> Table:
     return Table(titles, tensors, row, numeric=range(4, 8))
 
 
-def _json_safe(values: Any) -> Any:
+def json_safe(values: Any) -> Any:
     """JSON has no NaN, infinity or complex number, so those become strings."""
     if isinstance(values, list):
-        return list(map(_json_safe, values))
+        return list(map(json_safe, values))
     odd = isinstance(values, complex) or (isinstance(values, float) and not isfinite(values))
     return str(values) if odd else values

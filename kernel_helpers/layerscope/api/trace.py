@@ -1,13 +1,15 @@
 """Every tensor of one run."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
-from layerscope.analyses.overlays import overlay_of
+from layerscope.analyses.overlays import COST_OVERLAYS, overlay_name, overlay_of
 from layerscope.analyses.releases.loading import Loading
+from layerscope.analyses.seen import Stream
+from layerscope.api.cost import Cost
 from layerscope.api.drawing import Svg, draw_graph
-from layerscope.api.tables import Report, Reported
+from layerscope.api.tables import Report, Tabular
 from layerscope.api.tensor import HeldTensor, TappedTensor, Tensor, tensor_table
 from layerscope.core.errors import UnknownNameError
 from layerscope.core.files import PathLike
@@ -15,6 +17,7 @@ from layerscope.core.finding import Finding
 from layerscope.core.graph import Value
 from layerscope.core.names import values_of
 from layerscope.core.overlay import Overlay
+from layerscope.core.program import Tape
 from layerscope.core.text import count_text
 from layerscope.inputs.feed import Inputs
 
@@ -27,7 +30,7 @@ State = Literal["tracing", "traced", "failed", "stopped"]
 Listener = Callable[["Trace", list[Tensor]], None]
 
 
-class Trace(Reported, Mapping[str, Tensor]):
+class Trace(Tabular, Mapping[str, Tensor]):
     """A mapping from tensor name to `Tensor`, in run order.
 
     It lists the inputs and what was computed. Weights and constants can be looked up too.
@@ -40,6 +43,7 @@ class Trace(Reported, Mapping[str, Tensor]):
         #: By name: each input as the model got it, and what was done to make it.
         self.inputs = inputs.by_name
         self.state: State = "tracing"
+        self.runtime = "onnxruntime"
         #: The first fault, or `None`. `findings` has those of independent branches as well.
         self.failure: Finding | None = None
         self.findings: list[Finding] = []
@@ -48,6 +52,10 @@ class Trace(Reported, Mapping[str, Tensor]):
         #: What ended the run early, other than `stop`.
         self.error: Exception | None = None
         self.stop_wanted = False
+        #: What its random operators gave. Set before the run, it is what they will give.
+        self.tape: Tape = {}
+        #: Runs again, for the whole values of these tensors.
+        self.repeat: Callable[[Sequence[Tensor]], Stream] | None = None
         self._constants: dict[Value, Tensor] = {}
         self._tensors: dict[Value, Tensor] = {}
         self._picture = inputs.picture
@@ -104,6 +112,22 @@ class Trace(Reported, Mapping[str, Tensor]):
             )
         return self._constants[value]
 
+    def stream(self, values: Sequence[Value]) -> Stream:
+        """These values in one pass. In a loop, each is that of the first iteration."""
+        tapped = []
+        for value in values:
+            tensor = self._tensors[value]
+            if (
+                isinstance(tensor, TappedTensor)
+                and tensor.kind == "tensor"
+                and tensor.dtype != object
+            ):
+                tapped.append(tensor)
+            else:
+                yield value, tensor.borrowed()
+        if tapped and self.repeat:
+            yield from self.repeat(tapped)
+
     def _find(self, key: str) -> Tensor | None:
         items = self.model.directory.candidates(key)
         ran = (self.of(value) for item in items for value in values_of(item)[:1])
@@ -146,8 +170,15 @@ class Trace(Reported, Mapping[str, Tensor]):
         return None if isinstance(versions, str) else Loading(source.graph, versions, self.of)
 
     def overlay(self, name: str) -> Overlay:
-        """A number for each node that ran: "range", "nan", "zeros", "memory" or "time"."""
+        """A number for each node that ran: "range", "nan", "zeros", "memory" or "time"; or, as
+        `Model.cost` counts them, "macs", "flops" or "params".
+        """
+        if overlay_name(name) in COST_OVERLAYS:
+            return Cost(self).overlay(name)
         return overlay_of(name, self.tensors)
+
+    def records(self) -> list[dict[str, Any]]:
+        return [tensor.to_json() for tensor in self.tensors]
 
     def svg(self, path: PathLike | None = None, rows: int | None = None) -> Svg:
         """The graph with its shapes, in run order. To fit `rows`, scopes become one box each."""

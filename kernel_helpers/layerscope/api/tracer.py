@@ -54,6 +54,8 @@ class Tracer:
         self._inputs = trace.prepared
         self.listeners = list(listeners)
         self._replay = Replay(self._source, trace.prepared.feed)
+        self._replay.tape |= trace.tape
+        trace.tape = self._replay.tape
         self._pulse: Pulse | None = None
         self._latest: Tensor | None = None  # in the current attempt
         self._culprits: list[_Culprit] = []
@@ -163,6 +165,7 @@ class Tracer:
     def _attempt(self, tapped: TappedProgram, pace: Pace) -> Fault | None:
         replay, values = self._replay, self._source.graph.values
         fetch = partial(replay.fetch, tapped)
+        self.trace.repeat = partial(replay.stream, tapped)
 
         def take(readings: list[Reading], tape: Tape) -> None:
             replay.tape.update(tape)

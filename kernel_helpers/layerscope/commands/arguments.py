@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from layerscope.api.loading import load
+from layerscope.api.loading import is_module, load
 from layerscope.core.errors import UsageError
 from layerscope.core.files import is_package
 
@@ -66,13 +66,31 @@ class Call:
         """A tensor or node. The model's own names come before `$name` and `{name}`."""
         return word if model.directory.candidates(word) else self.path(word)
 
-    def model(self) -> "Model":
+    def model(self, word: str | None = None) -> "Model":
+        """By default, the first one."""
         options = vars(self.options)
-        libraries = map(self.path, options.get("library") or ())
-        model = load(
-            self.resolve(options["model"]), function=options.get("function"), libraries=libraries
-        )
-        return model.stage(options["stage"]) if options.get("stage") else model
+        source = self.resolve(word or options["model"])
+        if is_module(source):
+            return load(source, self.example())
+        model = load(source)
+        # Of two models, only one may be of the format that an option is for.
+        is_alone = not (options.get("other") or options.get("against"))
+        if options.get("library") and (is_alone or model.source.suffix == ".onnx"):
+            model = load(model, libraries=map(self.path, options["library"]))
+        if options.get("function") and (is_alone or model.functions):
+            model = load(model, function=options["function"])
+        if options.get("stage") and (is_alone or model.source.stages):
+            model = model.stage(options["stage"])
+        return model
+
+    def example(self) -> Any:
+        """The inputs, as the arguments of a PyTorch module."""
+        given = [*self.extra_inputs, *map(self.resolve, vars(self.options).get("inputs", ()))]
+        return given[0] if len(given) == 1 else tuple(given) or None
+
+    def preparation(self) -> dict[str, Any]:
+        given = vars(self.options)
+        return {name: given[name] for name in PICTURE_OPTIONS if given[name] is not None}
 
     def decoding(self) -> dict[str, Any]:
         labels, decoder = self.options.labels, self.options.decoder
@@ -86,6 +104,10 @@ class Call:
     def inputs(self, model: "Model") -> Any:
         from layerscope.inputs.feed import assign
 
+        if model.original and not any("=" in word for word in self.options.inputs):
+            example = self.example()
+            if not isinstance(example, str):
+                return example
         graph = model.source.graph
         ports = {port.name: port for port in (*graph.main.inputs, *graph.defaults)}
         named, unnamed = {}, [*self.extra_inputs]
@@ -117,9 +139,7 @@ class Call:
         from layerscope.inputs.feed import is_picture
         from layerscope.inputs.image import ImageInput, image
 
-        given = vars(self.options)
-        wishes = {name: given[name] for name in PICTURE_OPTIONS if given[name] is not None}
-        if not wishes:
+        if not (wishes := self.preparation()):
             return inputs
         pictures = {name: item for name, item in inputs.items() if is_picture(item)}
         if not pictures:
@@ -166,6 +186,10 @@ def add_inputs(parser: Parser) -> None:
         default=[],
         help="a picture, .npy or .npz; NAME=PATH or NAME=[1,2] names its input; made up if absent",
     )
+    add_preparation(parser)
+
+
+def add_preparation(parser: Parser) -> None:
     add = parser.add_argument_group("pictures: (pixel * scale - mean) / std").add_argument
     add("--order", choices=["rgb", "bgr"], type=str.lower)
     add("--scale", type=number, help="1 for 0-255, 1/255 for 0-1")

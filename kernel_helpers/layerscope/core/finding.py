@@ -1,13 +1,18 @@
 """The one way in which layerscope reports something about a model."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from html import escape
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from layerscope.core.text import printable
 
 Severity = Literal["error", "warning", "info"]
 MARKS = {"error": "✖", "warning": "⚠", "info": "ℹ"}
+
+
+class Named(Protocol):
+    name: str
+    id: str
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,10 @@ class Finding:
     tensor_id: str | None = None
     runtime_message: str | None = None
     repair: Repair | None = None
+
+    def at(self, node: Named | None, tensor_id: str | None = None) -> "Finding":
+        name, own_id = (node.name, node.id) if node else (None, None)
+        return replace(self, node=name, node_id=own_id, tensor_id=tensor_id)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

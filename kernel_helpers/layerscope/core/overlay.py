@@ -15,11 +15,12 @@ SHOWN_NODES = 10
 class Overlay:
     title: str
     values: Mapping[Node, float]
-    unit: Literal["", "%", "bytes", "seconds"] = ""
+    unit: Literal["", "%", "bytes", "seconds", "count"] = ""
     rollup: Literal["max", "sum", "mean"] = "max"  # how a group's number follows from its nodes'
     logarithmic: bool = False
 
     def __repr__(self) -> str:
         highest = nlargest(SHOWN_NODES, self.values, key=self.values.__getitem__)
-        lines = (f"{number_text(self.values[n]):>10} {self.unit}  {n.op} {n.name}" for n in highest)
+        unit = self.unit.removeprefix("count")
+        lines = (f"{number_text(self.values[n]):>10} {unit}  {n.op} {n.name}" for n in highest)
         return "\n".join(map(printable, [f"{self.title}, highest first", *lines]))

@@ -27,6 +27,10 @@ Feed = dict[str, Any]
 Tape = dict[tuple[int, int], Array | None]
 
 
+# A tensor that a worker has laid in a file: its slot, offset, dtype's code and shape.
+Laid = tuple[int, int, int, tuple[int, ...]]
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     """An ONNX model for the runtime: serialised, or the path of its file."""

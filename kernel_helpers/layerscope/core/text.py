@@ -19,6 +19,17 @@ def number_text(number: float | None) -> str:
     return f"{number:.0f}" if 1000 <= abs(number) < 1e7 else f"{number:.4g}"
 
 
+def share_text(share: float) -> str:
+    """In per cent, unless it is tiny or huge."""
+    return f"{100 * share:.3g}%" if 1e-4 <= share < 10 else number_text(float(f"{share:.2g}"))
+
+
+def amount_text(number: int, unit: str = "") -> str:
+    """As in "4.089 GMACs"."""
+    power = min((len(str(number)) - 1) // 3, 5)
+    return f"{number / 1000**power:.4g} {' kMGTP'[power].strip()}{unit}".strip()
+
+
 def count_text(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
@@ -33,6 +44,11 @@ def list_text(items: Iterable[str], most: int = 8) -> str:
 
 def names_text(names: Iterable[str]) -> str:
     return list_text(f"`{name}`" for name in names)
+
+
+def shortened(text: str, longest: int) -> str:
+    """Its end, which tells generated names apart."""
+    return text if len(text) <= longest else "…" + text[1 - longest :]
 
 
 def printable(text: str) -> str:

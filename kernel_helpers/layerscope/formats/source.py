@@ -108,6 +108,18 @@ class Versions:
     opsets: Mapping[str, int]
 
 
+class Original(Protocol):
+    """The PyTorch module that a model was exported from."""
+
+    def named(self, inputs: Any, ports: Container[str]) -> Any:
+        """Arguments for `forward`, or else the example, as inputs of the export."""
+
+    @property
+    def parameters(self) -> Sequence[str]: ...
+
+    def run(self, feed: Feed, seen: Callable[[str, Array], None]) -> None: ...
+
+
 class Source(Protocol):
     """An opened model. It never changes: an edit gives a new one."""
 
@@ -129,6 +141,18 @@ class Source(Protocol):
 
     @property
     def metadata(self) -> Mapping[str, str]: ...
+
+    @property
+    def producers(self) -> Mapping[str, str]:
+        """The version of each program that made it, as far as the file says."""
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """What `ls.load` needs beside its saved file, to open it like this again."""
+
+    @property
+    def random_slots(self) -> Sequence[int]:
+        """Where a tape holds what each random operator drew, in run order."""
 
     @property
     def defects(self) -> Sequence[Defect]: ...

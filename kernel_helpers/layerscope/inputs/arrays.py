@@ -47,7 +47,7 @@ def own_copy(given: Any, declared: ValueType, name: str) -> Any:
             pass
         raise UsageError(f"Input `{name}` takes {declared}, and this dict holds other types.")
     if hasattr(given, "detach"):
-        given = _from_torch(given)
+        given = from_torch(given)
     if hasattr(given, "__array__"):
         array = np.asarray(given)
     else:
@@ -71,7 +71,7 @@ def own_copy(given: Any, declared: ValueType, name: str) -> Any:
     return np.array(array, dtype_of(CODES[array.dtype.name]), order="C")
 
 
-def _from_torch(tensor: Any) -> Any:
+def from_torch(tensor: Any) -> Any:
     tensor = tensor.detach().cpu()
     name = str(tensor.dtype).removeprefix("torch.")
     if CODES.get(name, 0) >= CODES["bfloat16"]:  # torch gives numpy none of these directly.

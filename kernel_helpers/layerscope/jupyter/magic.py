@@ -51,6 +51,8 @@ def view_parser() -> Parser:
 def _run(shell: Any, words: list[str], cell: str | None) -> Any:
     verb = VERBS.get(words[0]) if words else None
     parser = verb.parser("%scope") if verb else view_parser()
+    if verb and verb.is_drawn:
+        parser.add_argument("--text", action="store_true", help="show the table, not the graphs")
     if not words or {"-h", "--help"} & set(words):
         print(parser.format_help())
         return None
@@ -63,15 +65,22 @@ def _run(shell: Any, words: list[str], cell: str | None) -> Any:
     if options.json:
         print(json.dumps(outcome.to_json()))
         return None
+    if verb.is_drawn and not (options.text or vars(options).get("all")):
+        from layerscope.jupyter.widget import view
+
+        return view(outcome.result)
     return outcome
 
 
 def _view(call: Call) -> Any:
     from layerscope.api.trace import Trace
+    from layerscope.jupyter.pairs import Subject
     from layerscope.jupyter.widget import view
 
     if isinstance(given := call.resolve(call.options.model), Trace):
         return view(given, call.inputs(given.model), **call.decoding())
+    if isinstance(given, Subject):
+        return view(given)
     model = call.model()
     return view(model, call.inputs(model), **call.decoding())
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from layerscope.analyses.overlays import OVERLAYS
+from layerscope.analyses.overlays import TITLES
 from layerscope.analyses.pictures.paint import data_url, shrunk
 from layerscope.api.model import Model
 from layerscope.api.tensor import Tensor
@@ -94,7 +94,7 @@ def structure(model: Model) -> Json:
 
     return {
         "name": model.name,
-        "overlays": [[name, empty.title] for name, (empty, _) in OVERLAYS.items()],
+        "overlays": list(TITLES.items()),
         "bodies": [
             {
                 "id": body.id,

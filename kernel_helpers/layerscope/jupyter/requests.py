@@ -1,7 +1,7 @@
 """All that a page may ask of a session. Every request gets a reply."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from typing import Any
 
@@ -90,18 +90,24 @@ HANDLERS: dict[str, Callable[[Session, Request], Json | str | bytes | None]] = {
 }
 
 
-def answer(find: Callable[[], Session], page: Send, message: Any, buffers: Sequence[Any]) -> None:
+def answer(
+    find: Callable[[], Any],
+    page: Send,
+    message: Any,
+    buffers: Sequence[Any],
+    handlers: Mapping[str, Callable[[Any, Request], Any]] = HANDLERS,
+) -> None:
     """`find` gives the session, or raises the reason why there is none."""
     message = message if isinstance(message, dict) else {}
     reply, kind = {"reply": message.get("id")}, str(message.get("type"))
     result = None
     try:
-        if kind in PRESENCE:
+        if kind in PRESENCE and handlers is HANDLERS:
             PRESENCE[kind](find(), page)
-        elif kind in HANDLERS:
+        elif kind in handlers:
             target, options = str(message.get("target", "")), dict(message.get("options", {}))
             request = Request(str(message.get("id")), target, options, b"".join(buffers))
-            result = HANDLERS[kind](find(), request)
+            result = handlers[kind](find(), request)
         else:
             raise UsageError(f"The protocol has no request `{kind}`.")
     except Exception as error:

@@ -2,17 +2,17 @@
 
 import threading
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
-import anywidget
 import traitlets
 from IPython.display import DisplayHandle, display
 
-from layerscope.analyses.overlays import overlay_of
+from layerscope.analyses.overlays import overlay_name
 from layerscope.api.check import Check
+from layerscope.api.comparison import Comparison
+from layerscope.api.diff import ModelDiff
 from layerscope.api.drawing import Svg, draw_graph
-from layerscope.api.loading import load
+from layerscope.api.loading import load_for
 from layerscope.api.model import Model
 from layerscope.api.prediction import Decoding
 from layerscope.api.tables import SHOWN_FINDINGS
@@ -23,22 +23,18 @@ from layerscope.core.graph import Node, Value
 from layerscope.core.overlay import Overlay
 from layerscope.jupyter import hub
 from layerscope.jupyter.catalogue import VIEWS
+from layerscope.jupyter.page import HEIGHT, Page
+from layerscope.jupyter.pair_widget import PairView
 from layerscope.jupyter.protocol import Json, pack, structure
 from layerscope.jupyter.requests import answer
 from layerscope.jupyter.session import Session
 
-STATIC = Path(__file__).with_name("static")
 STILL_ROWS, STILL_SECONDS = 24, 0.5
-HEIGHT = 780
 
 
-class View(anywidget.AnyWidget):
+class View(Page):
     """The graph with its live shapes, beside Netron. Get one from `ls.view`."""
 
-    # As text: given paths, anywidget would watch them for changes from a thread.
-    _esm = (STATIC / "widget.js").read_text("utf-8")
-    _css = (STATIC / "widget.css").read_text("utf-8")
-    height = traitlets.Int(HEIGHT, min=240, help="In pixels.").tag(sync=True)
     # What a page draws before the kernel answers. Emptied then, so that saved notebooks stay small.
     _structure = traitlets.Bytes().tag(sync=True)
     _run = traitlets.Bytes().tag(sync=True)
@@ -90,9 +86,6 @@ class View(anywidget.AnyWidget):
         if run is None:
             self._structure = b""
 
-    def _deliver(self, message: Json, buffers: Sequence[bytes]) -> None:
-        self.send(message, list(buffers))
-
     @property
     def model(self) -> Model:
         return self._session.model
@@ -125,9 +118,7 @@ class View(anywidget.AnyWidget):
             values = {self.model.breakpoint_at(name): float(n) for name, n in overlay.items()}
             self._session.colour_by(Overlay(title, values))
         else:
-            if overlay is not None:
-                overlay_of(overlay, ())  # It refuses an unknown name.
-            self._session.colour_by(overlay)
+            self._session.colour_by(overlay and overlay_name(overlay))
 
     def svg(self, path: PathLike | None = None, rows: int | None = None) -> Svg:
         """As `Trace.svg`."""
@@ -147,14 +138,22 @@ class View(anywidget.AnyWidget):
         return "\n".join([repr(self.model), *map(repr, inputs)])
 
 
-def view(source: Any, inputs: Any = None, *, height: int = HEIGHT, **reading: Any) -> View:
+@overload
+def view(source: Comparison | ModelDiff, *, height: int = HEIGHT) -> PairView: ...
+@overload
+def view(source: Any, inputs: Any = None, *, height: int = HEIGHT, **reading: Any) -> View: ...
+def view(source: Any, inputs: Any = None, *, height: int = HEIGHT, **reading: Any) -> Page:
     """Draw a model, and run it on `inputs` to fill in the shapes.
 
-    `source` is whatever `ls.load` takes, a `Model`, a `Trace` or a check. The view of a model
-    follows its later calls of `trace`. The view of a trace stays on that trace. `labels`,
-    `decoder`, `threshold` and `overlap` are as for `predict`.
+    `source` is whatever `ls.load` takes, a `Model`, a `Trace`, a check, a comparison or a diff.
+    The view of a model follows its later calls of `trace`. The view of a trace stays on that trace.
+    `labels`, `decoder`, `threshold` and `overlap` are as for `predict`.
     """
     decoding = Decoding.of(**reading)
+    if isinstance(source, Comparison | ModelDiff):
+        if inputs is not None:
+            raise UsageError("Give the inputs to `ls.compare`, and view what that returns.")
+        return PairView(source, height=height)
     if isinstance(source, Check):
         if source.trace is None:
             raise ModelError(source[0])
@@ -163,7 +162,7 @@ def view(source: Any, inputs: Any = None, *, height: int = HEIGHT, **reading: An
         if inputs is not None:
             raise UsageError("A trace has its inputs already. View its `model` with the new ones.")
         return View(source, decoding, height=height)
-    widget = View(load(source), decoding, height=height)
+    widget = View(load_for(source, inputs), decoding, height=height)
     try:
         widget.run(inputs)
     except BaseException:

@@ -1,18 +1,24 @@
 """Running programs: the calls that the layers above make on a worker."""
 
+import os
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from math import prod
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from layerscope.core.dtypes import Array
+import numpy as np
+
+from layerscope.core.dtypes import Array, from_stored, stored_size
 from layerscope.core.program import Feed, Pace, Program, Reading, Tape
-from layerscope.runtime.pool import POOL, Pulse, RuntimeRefusedError, WorkerDiedError
+from layerscope.runtime.pool import POOL, Pulse, RuntimeRefusedError, Worker, WorkerDiedError
 
 # A session keeps the memory of its largest run. Two let `trace` and `predict` take turns.
 SESSIONS_PER_WORKER = 2
+TRAY_BYTES = 4 << 20  # Small tensors cross together.
 
 
 class Fault(Exception):  # noqa: N818
@@ -28,6 +34,13 @@ class Fault(Exception):  # noqa: N818
 @contextmanager
 def _loaded(program: Program, loader: str, pulse: Pulse | None) -> Iterator[Callable[..., Any]]:
     """Gives a function that calls a method of the worker on this program."""
+    with _holding(program, loader, pulse) as worker:
+        call = partial(worker.call, pulse=pulse, on_call=partial(_answer, program))
+        yield lambda method, *rest, **named: call(method, program.key, *rest, **named)
+
+
+@contextmanager
+def _holding(program: Program, loader: str, pulse: Pulse | None) -> Iterator[Worker]:
     loading = True
     try:
         with POOL.lease(program.key) as worker:
@@ -39,8 +52,7 @@ def _loaded(program: Program, loader: str, pulse: Pulse | None) -> Iterator[Call
                 weakref.finalize(program, POOL.forget, program.key).atexit = False
             worker.loaded.append(program.key)
             loading = False
-            call = partial(worker.call, pulse=pulse, on_call=partial(_answer, program))
-            yield lambda method, *rest, **named: call(method, program.key, *rest, **named)
+            yield worker
     except (RuntimeRefusedError, WorkerDiedError) as error:
         raise Fault(error, loading) from None
 
@@ -83,6 +95,25 @@ def fetch(
     """Run a tapped program as far as one firing of one tap, and return that tensor."""
     with _loaded(program, "load_tapped", pulse) as call:
         return call("fetch", feed, tape, slot, occurrence)
+
+
+def stream(
+    program: Program, feed: Feed, tape: Tape, sizes: Mapping[int, int], pulse: Pulse | None
+) -> Iterator[tuple[int, Array]]:
+    """The tensors at these slots, in run order. Each is valid only until the next is taken.
+
+    `sizes` gives their bytes. They cross in a file that both processes map.
+    """
+    room = max(*sizes.values(), min(sum(sizes.values()), TRAY_BYTES), 1)
+    with TemporaryDirectory(prefix="layerscope-", ignore_cleanup_errors=True) as folder:
+        path = os.path.join(folder, "tray")
+        tray = np.asarray(np.memmap(path, np.uint8, "w+", shape=room))
+        with _holding(program, "load_tapped", pulse) as worker:
+            request = ("stream", program.key, feed, tape, set(sizes), path)
+            for laid, _ in worker.replies(*request, pulse=pulse, on_call=partial(_answer, program)):
+                for slot, offset, code, shape in laid or ():
+                    content = tray[offset : offset + stored_size(code, prod(shape))]
+                    yield slot, from_stored(content, code, shape)
 
 
 def fetch_outputs(

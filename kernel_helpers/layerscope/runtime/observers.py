@@ -3,20 +3,22 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from math import prod
+from mmap import mmap
 from typing import Any
 
 import numpy as np
 
 from layerscope.core.dtypes import STRING, Array, dtype_of, from_stored, is_float
-from layerscope.core.program import KEPT_ITERATIONS, TINY, Pace, Reading, Tape
+from layerscope.core.program import KEPT_ITERATIONS, TINY, Laid, Pace, Reading, Tape
 from layerscope.runtime.statistics import measure
 from layerscope.runtime.values import Values
 
 TAPE_BYTES = 256 << 20
 TAPE_ENTRY_BYTES = 256  # what even a scalar costs
 LATEST = -1
+ALIGNMENT = 64
 
 
 class Recorder:
@@ -78,6 +80,35 @@ class Recorder:
             if self._readings or self._tape:
                 self._send(list(self._readings.values()), self._tape)
                 self._readings, self._tape = {}, {}
+
+
+class Porter:
+    """Lays the first firing of some taps on a tray, and has it emptied whenever it is full."""
+
+    def __init__(
+        self, values: Values, slots: Container[int], tray: mmap, serve: Callable[[list[Laid]], None]
+    ) -> None:
+        self._values, self._slots, self._tray, self._serve = values, slots, tray, serve
+        self._laid: list[Laid] = []
+        self._end = 0
+
+    def tapped(self, slot: int, occurrence: int, value: int) -> None:
+        if slot in self._slots and not occurrence:
+            code, shape = self._values.header(value)
+            content = self._values.memory(value, code, prod(shape))
+            if self._end + len(content) > len(self._tray):
+                self.flush()
+            self._tray[self._end : self._end + len(content)] = content
+            self._laid.append((slot, self._end, code, shape))
+            self._end += -(-len(content) // ALIGNMENT) * ALIGNMENT
+
+    def drew(self, slot: int, occurrence: int, array: Array) -> None:
+        """The tape has all that the trace drew."""
+
+    def flush(self) -> None:
+        if self._laid:
+            self._serve(self._laid)
+        self._laid, self._end = [], 0
 
 
 class Catcher:

@@ -81,21 +81,34 @@ class Worker:
         on_batch: Callable[..., None] | None = None,
         on_call: Callable[..., object] | None = None,
     ) -> Any:
+        for content, is_result in self.replies(method, *arguments, pulse=pulse, on_call=on_call):
+            if not is_result and on_batch:
+                on_batch(*content)
+        return content
+
+    def replies(
+        self,
+        method: str,
+        *arguments: object,
+        pulse: Pulse | None,
+        on_call: Callable[..., object] | None,
+    ) -> Iterator[tuple[Any, bool]]:
+        """Each batch, then the result. After a step, the worker waits until the next is wanted."""
         self._send((method, arguments))
         while True:
             try:
                 kind, content = self._replies.get(timeout=PULSE_SECONDS)
             except Empty:
                 kind, content = "quiet", None
-            if kind == "done":
-                return content
             if kind == "error":
                 raise RuntimeRefusedError(content)
             if kind == "gone":
                 self._replies.put((kind, content))  # for whoever asks next
                 raise self._cause_of_death()
-            if kind in ("batch", "step") and on_batch:
-                on_batch(*content)
+            if kind in ("batch", "step", "done"):
+                yield content, kind == "done"
+            if kind == "done":
+                return
             if kind == "step":
                 self._send(None)
             if kind == "call" and on_call:
@@ -168,11 +181,10 @@ class Pool:
                     with suppress(WorkerDiedError, StoppedError):
                         worker.unload([key] if key in worker.loaded else [])
 
-    def warm(self) -> None:
-        """Have a worker ready, without waiting for it."""
+    def warm(self, count: int = 1) -> None:
+        """Have workers ready, without waiting for them."""
         with self._lock:
-            if not self._idle:
-                self._idle.append(Worker())
+            self._idle += [Worker() for _ in range(count - len(self._idle))]
 
     @contextmanager
     def lease(self, key: int | None = None) -> Iterator[Worker]:

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from ctypes import c_char_p, c_void_p
 from typing import Any, Protocol
 
-from layerscope.core.dtypes import Array
+from layerscope.core.dtypes import Array, dtype_of
 from layerscope.core.program import CALL, REPLAY, TAP, TAP_DOMAIN, Feed, Program, Tape
 from layerscope.runtime.capi import DISABLE_ALL, LOG_FATAL, Api
 from layerscope.runtime.values import Values
@@ -92,10 +92,13 @@ class TapRuntime:
     def _replay(self, slot: int, context: int) -> None:
         occurrence = self._replays[slot]
         self._replays[slot] += 1
-        array = self._tape.get((slot, occurrence))
-        if array is None:
-            array = self.values.read(self.values.kernel_input(context))
+        array, value = self._tape.get((slot, occurrence)), self.values.kernel_input(context)
+        code, shape = self.values.header(value)
+        # In a comparison the tape is the other model's, and may not fit.
+        if array is None or array.shape != shape:
+            array = self.values.read(value)
             self._observer.drew(slot, occurrence, array)
+        array = array.astype(dtype_of(code), copy=False)
         self.values.write_output(context, array)
 
 

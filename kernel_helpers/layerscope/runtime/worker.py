@@ -12,14 +12,15 @@ import sys
 import threading
 from contextlib import suppress
 from functools import cached_property
+from mmap import mmap
 from queue import SimpleQueue
 from typing import IO, Any
 
 from layerscope.core.dtypes import Array
-from layerscope.core.program import DONE, Feed, Pace, Program, Reading, Tape
+from layerscope.core.program import DONE, Feed, Laid, Pace, Program, Reading, Tape
 from layerscope.runtime import wire
 from layerscope.runtime.capi import LOG_FATAL, OrtError
-from layerscope.runtime.observers import Catcher, Recorder
+from layerscope.runtime.observers import Catcher, Porter, Recorder
 from layerscope.runtime.tap import TapRuntime
 
 BATCH_SECONDS = 0.05
@@ -116,6 +117,18 @@ class Service:
             if catcher.caught is None:
                 raise
         return catcher.caught
+
+    def stream(self, key: int, feed: Feed, tape: Tape, slots: set[int], path: str) -> None:
+        def serve(laid: list[Laid]) -> None:
+            self._send("step", laid)
+            self._requests.get()
+
+        with open(path, "r+b") as file, mmap(file.fileno(), 0) as tray:
+            porter = Porter(self._runtime.values, slots, tray, serve)
+            try:
+                self._runtime.run(self._tapped[key], feed, tape, porter, [DONE])
+            finally:
+                porter.flush()
 
     def fetch_outputs(self, key: int, feed: Feed, tape: Tape, names: list[str]) -> dict[str, Any]:
         blind = Catcher(self._runtime.values, slot=-1, occurrence=0)

@@ -33,6 +33,11 @@ class Planes:
         plane: Array = self.stack[np.unravel_index(at, self.stack.shape[:-2])]
         return plane
 
+    def strongest(self) -> int:
+        """The map with the most energy, or else the first with a NaN."""
+        with np.errstate(all="ignore"):
+            return int(np.square(self.stack, dtype=float).sum((-2, -1)).argmax())
+
     def caption(self, at: int) -> str:
         """Its index along the axes that have more than one."""
         sizes = [size for size in self.stack.shape[:-2] if size > 1] or [1]

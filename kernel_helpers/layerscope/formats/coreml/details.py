@@ -20,7 +20,7 @@ from layerscope.formats.coreml.mil import decode, mil_type
 from layerscope.formats.coreml.operators import find_operator
 from layerscope.formats.coreml.part import Part
 from layerscope.formats.coreml.proto import Message
-from layerscope.formats.coreml.settings import Settings, weight_shape
+from layerscope.formats.coreml.settings import Settings, stored_precision, weight_shape
 from layerscope.formats.weight_files import UnreadableError
 
 # A "step" is what a network does outside its layers: preprocessing, and naming the class.
@@ -76,6 +76,10 @@ class CoreMLDetails:
         arrays = [_array(self.held(argument)) for argument in given]
         values = [a.tolist() if a.ndim < 2 and a.size <= 16 else a for a in arrays]
         return values[0] if len(values) == 1 else values
+
+    def stored_precision(self, node: Node) -> str:
+        is_layer = self.entries[node].family == "layer" and node.op != "unknown"
+        return stored_precision(self.settings(node).message) if is_layer else ""
 
     def scope(self, node: Node) -> tuple[str, ...]:
         return scope_in(node.name)

@@ -9,7 +9,7 @@ import numpy as np
 from layerscope.core.dtypes import CODES, Array, dtype_of
 from layerscope.core.graph import ValueType
 from layerscope.formats.coreml.blobs import LARGE, Store, Stored, unpacked
-from layerscope.formats.coreml.proto import Message, enum_name
+from layerscope.formats.coreml.proto import Message, enum_name, set_enum
 
 PACKED_BITS = {"INT4": 4, "UINT1": 1, "UINT2": 2, "UINT3": 3, "UINT4": 4, "UINT6": 6}
 DTYPE_NAMES = {
@@ -94,9 +94,9 @@ def add_cast(block: Message, name: str, dtype: str, new_name: str) -> None:
             inner.outputs[:] = [new_name if output == name else output for output in inner.outputs]
     cast = block.operations.add(type="cast", outputs=[own])
     own.name = new_name
-    cast.outputs[0].type.tensorType.dataType = dtype.upper()
+    set_enum(cast.outputs[0].type.tensorType, "dataType", dtype.upper())
     cast.inputs["x"].arguments.add(name=new_name)
     texts = (cast.inputs["dtype"].arguments.add().value, cast.attributes["name"])
     for value, text in zip(texts, (dtype.replace("float", "fp"), f"{name}_cast"), strict=True):
-        value.type.tensorType.dataType = "STRING"
+        set_enum(value.type.tensorType, "dataType", "STRING")
         value.immediateValue.tensor.strings.values.append(text)

@@ -34,6 +34,12 @@ def enum_name(message: Message, field: str) -> str:
     return str(known[number].name if number in known else number)
 
 
+def set_enum(message: Message, field: str, name: str) -> None:
+    """Protobuf's pure Python classes, which some packages switch on, take only the number."""
+    known = message.DESCRIPTOR.fields_by_name[field].enum_type.values_by_name
+    setattr(message, field, known[name].number)
+
+
 def keep_only(repeated: Any, keeps: Any) -> None:
     """Delete the members of a repeated field for which `keeps(position, member)` is false."""
     for at in reversed(range(len(repeated))):

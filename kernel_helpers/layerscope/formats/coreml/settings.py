@@ -60,6 +60,23 @@ def weight_shape(layer: Message, field: str) -> tuple[int, ...] | None:
     return next(((getattr(layer, name),) for name in LENGTHS if hasattr(layer, name)), None)
 
 
+def stored_precision(message: Message) -> str:
+    """Of the first weights in a layer that are not float32."""
+    if message.DESCRIPTOR.name == "WeightParams":
+        return (
+            "quantised"
+            if message.HasField("quantization")
+            else "float16" * bool(message.float16Value)
+        )
+    inner = (
+        member
+        for field, value in message.ListFields()
+        if field.message_type and field.message_type.name.endswith("WeightParams")
+        for member in (value if isinstance(value, MutableSequence) else [value])
+    )
+    return next(filter(None, map(stored_precision, inner)), "")
+
+
 class Settings:
     """Each field is an attribute: an enum is its name, and an unset message or weight is `None`."""
 

@@ -27,6 +27,8 @@ from layerscope.formats.coreml.truncate import Truncator, can_be_output
 from layerscope.formats.coreml.viewer import viewer_copy, viewer_names
 from layerscope.formats.source import Defect, ViewerCopy
 
+CONVERTER = "com.github.apple.coremltools"
+
 
 class CoreMLSource:
     def __init__(
@@ -73,6 +75,22 @@ class CoreMLSource:
     @property
     def metadata(self) -> Mapping[str, str]:
         return dict(self.part.spec.description.metadata.userDefined)
+
+    @property
+    def producers(self) -> Mapping[str, str]:
+        told = self.metadata
+        source, _, version = told.get(f"{CONVERTER}.source", "").partition("==")
+        found = {"coremltools": told.get(f"{CONVERTER}.version"), source: version}
+        return {name: version for name, version in found.items() if name and version}
+
+    @property
+    def random_slots(self) -> Sequence[int]:
+        nodes = (n for n in self.graph.nodes if n.op.startswith(("random", "categoricalDist")))
+        return [len(self.graph.values) + node.index for node in nodes]
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        return {"function": self.part.function if self.functions else None, "custom": self.custom}
 
     @property
     def versions(self) -> str:

@@ -11,7 +11,7 @@ from layerscope.formats.coreml.features import ARRAY_DTYPES
 from layerscope.formats.coreml.lowering.inference import Shape
 from layerscope.formats.coreml.mil import add_cast, mil_type, operations
 from layerscope.formats.coreml.part import Part
-from layerscope.formats.coreml.proto import Message, copy_of, keep_only
+from layerscope.formats.coreml.proto import Message, copy_of, keep_only, set_enum
 
 FIRST_WITH_FLOAT16_OUTPUTS = 16  # of iOS
 NETWORK_FIELDS = ("layers", "preprocessing", "arrayInputShapeMapping", "imageInputShapeMapping")
@@ -187,7 +187,7 @@ def _ambiguous(value: Value) -> UsageError:
 def _array_port(part: Part, name: str, dtype: str, shape: Sequence[Any] | None) -> Message:
     port = part.interface.output.add(name=name)
     array = port.type.multiArrayType
-    array.dataType = next(code for code, own in ARRAY_DTYPES.items() if own == dtype)
+    set_enum(array, "dataType", next(name for name, own in ARRAY_DTYPES.items() if own == dtype))
     array.shape.extend(shape if shape and None not in shape else ())
     return copy_of(port)
 

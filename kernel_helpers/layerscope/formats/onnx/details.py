@@ -98,6 +98,9 @@ class OnnxDetails:
                 return read_type(attribute.tp)
         return None
 
+    def stored_precision(self, node: Node) -> str:
+        return ""
+
     def scope(self, node: Node) -> tuple[str, ...]:
         proto = self.nodes[node]
         for entry in proto.metadata_props:

@@ -17,7 +17,7 @@ from layerscope.formats.onnx.proto import is_external, pb, stored_tensors
 from layerscope.formats.onnx.reader import read_graph
 from layerscope.formats.onnx.rules import find_advice, find_defects
 from layerscope.formats.onnx.saving import save_model
-from layerscope.formats.onnx.taps import TapWriter
+from layerscope.formats.onnx.taps import TapWriter, is_random
 from layerscope.formats.onnx.truncate import Truncator
 from layerscope.formats.onnx.weights import Weights
 from layerscope.formats.source import (
@@ -58,6 +58,20 @@ class OnnxSource:
     @property
     def metadata(self) -> Mapping[str, str]:
         return {entry.key: entry.value for entry in self._model.metadata_props}
+
+    @property
+    def producers(self) -> Mapping[str, str]:
+        name = self._model.producer_name
+        return {name: self._model.producer_version} if name else {}
+
+    @property
+    def random_slots(self) -> Sequence[int]:
+        nodes = (node for node in self.graph.nodes if is_random(node))
+        return [value.index for node in nodes for value in node.writes if value]
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        return {"libraries": self._libraries}
 
     @property
     def stages(self) -> Mapping[Node, Callable[[], "OnnxSource"]]:

@@ -20,6 +20,10 @@ RANDOM = {
 PROBES: dict[StandIn, str] = {"length": "SequenceLength", "presence": "OptionalHasElement"}
 
 
+def is_random(node: Node) -> bool:
+    return node.op in RANDOM and (node.op != "Dropout" or any(node.reads[2:]))
+
+
 class TapWriter(Writer):
     def __init__(self, original: pb.ModelProto, graph: Graph, details: OnnxDetails, skip: Skip):
         super().__init__(original, graph, details)
@@ -84,9 +88,9 @@ class TapWriter(Writer):
     def write_node(self, target: pb.GraphProto, node: Node) -> pb.NodeProto:
         proto = super().write_node(target, node)
         self._steps.append(node)
-        is_random = node.op in RANDOM and (node.op != "Dropout" or any(node.reads[2:]))
-        for at, value in enumerate(node.writes if is_random or self._skip.replaced else ()):
-            if value and (is_random or value in self._skip.replaced):
+        draws = is_random(node)
+        for at, value in enumerate(node.writes if draws or self._skip.replaced else ()):
+            if value and (draws or value in self._skip.replaced):
                 proto.output[at] = drawn = self.names.claim("drawn")
                 self._add_custom(target, REPLAY, value, drawn).output.append(self.name_of(value))
         return proto

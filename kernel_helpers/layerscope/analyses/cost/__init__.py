@@ -1,0 +1,1 @@
+"""What a model costs: its operations, its learned weights and its memory."""

@@ -1,0 +1,1 @@
+"""Two structures, node by node, whatever their names and order."""

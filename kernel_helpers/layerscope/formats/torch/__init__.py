@@ -1,0 +1,1 @@
+"""PyTorch modules. Nothing outside this package imports torch."""
