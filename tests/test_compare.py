@@ -298,3 +298,14 @@ def test_the_command(cnn_path, photo_path, tmp_path, capsys):
     assert "the outputs agree" in capsys.readouterr().out
     assert main(["compare", str(cnn_path), str(path), str(photo_path), "--json"]) == 1
     assert json.loads(capsys.readouterr().out)["findings"][0]["node"] == "/stem/Relu"
+
+
+def test_a_quantised_transformer_pairs_without_names(tmp_path):
+    make, shape = MODULES["attention"]
+    module, x, paths = made(make), example(*shape), (tmp_path / "a.onnx", tmp_path / "b.onnx")
+    paths[0].write_bytes(exported(module, x))
+    quantization.quantize_dynamic(*paths, weight_type=quantization.QuantType.QUInt8)
+    for reference in (paths[0], module):
+        found = ls.compare(reference, anonymous(onnx.load(paths[1])), x)
+        assert len(found.rows) >= 14
+        assert max(row.relative for row in found.rows) < 0.05

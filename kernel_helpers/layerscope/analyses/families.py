@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from layerscope.core.graph import Node
+from layerscope.core.graph import Node, Value
 
 # Names are as `plain_name` gives them.
 MEMBERS = {
@@ -76,3 +76,11 @@ def family(node: Node | None) -> str:
     if node is None or node.domain not in ("", "com.microsoft", "ai.onnx.ml"):
         return ""
     return FAMILIES.get(plain_name(node.op), "")
+
+
+def is_unscaled(value: Value) -> bool:
+    """What a quantiser gives, or an integer product of that before it is scaled back."""
+    node = value.producer
+    if node and node.op == "Cast" and node.reads and node.reads[0]:
+        node = node.reads[0].producer
+    return node is not None and (family(node) == "quantise" or node.op.endswith("Integer"))

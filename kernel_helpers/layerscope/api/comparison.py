@@ -40,7 +40,8 @@ class Comparison(Tabular):
         versions = (trace.model.source.versions for trace in traces)
         first, second = ({} if isinstance(own, str) else own.opsets for own in versions)
         self.findings = list(Judge(self.rows, sides, (first, second), self.tolerance).findings())
-        self.findings[:0] = self._failures()
+        if failures := self._failures():  # They explain any output that has no partner.
+            self.findings = failures + [f for f in self.findings if f.code != "unpaired-output"]
 
     def _failures(self) -> list[Finding]:
         found = []

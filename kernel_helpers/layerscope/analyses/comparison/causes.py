@@ -12,7 +12,7 @@ from layerscope.analyses.comparison.relations import factor_text, relation
 from layerscope.analyses.comparison.side import TOLERANCES, Side
 from layerscope.analyses.comparison.stretch import PASSING, Stretch, Why, named
 from layerscope.analyses.diff.attributes import SHOWN_ITEMS, changed_attributes, setting_text
-from layerscope.analyses.families import family, plain_name
+from layerscope.analyses.families import family
 from layerscope.analyses.flow import flat_attributes, inner_weights
 from layerscope.core.dtypes import Array, is_float
 from layerscope.core.graph import Node
@@ -38,6 +38,12 @@ def explain(stretch: Stretch) -> Why:
     if coarse and stretch.row.errors.cosine > STILL_ALIKE:
         fix = "If the outputs suffer, keep it in float32."
         return Why("rounding", stretch.writer, f"The model is {coarse[-1]}, and rounds here.", fix)
+    if stretch.row.inherited and len(stretch.counterparts) == len(stretch.theirs) == len(
+        stretch.ours
+    ):
+        text = f"The same nodes magnify a difference of {share_text(stretch.row.inherited)}."
+        fix = "The model is sensitive to rounding here. Keep the values that go in small."
+        return Why("values-differ", stretch.writer, text, fix)
     text = "No attribute or weight that both have explains it."
     return Why("values-differ", stretch.writer, text, "Look at both tensors in `ls.view`.")
 
@@ -79,13 +85,17 @@ def _random(stretch: Stretch) -> Why | None:
 
 def _attributes(stretch: Stretch) -> Why | None:
     for ours, theirs in stretch.counterparts:
-        if family(theirs) in PASSING and plain_name(theirs.op) not in ("transpose", "permute"):
+        # Converters add, drop and merge transposes, so two are counterparts only if they are alone.
+        is_alone = len(stretch.ours) == len(stretch.theirs) == 1 and family(theirs) == "layout"
+        if family(theirs) in PASSING and not is_alone:
             continue
         settings = [_settings(node, ours.op != theirs.op) for node in (ours, theirs)]
         if ours.op != theirs.op:
             settings = [{k: own[k] for k in settings[0] if k in settings[1]} for own in settings]
         opsets = [opsets.get(theirs.domain) for opsets in stretch.opsets]
         for name, before, after in changed_attributes(theirs.op, theirs.domain, settings, opsets):
+            if _mean_the_same(name, before, after, theirs, stretch):
+                continue
             if name == "channelScale":
                 before, after = factor_text(before), factor_text(after)
                 text = f"Its image scale is {after}, where the reference's is {before}."
@@ -96,6 +106,16 @@ def _attributes(stretch: Stretch) -> Why | None:
             )
             return Why("attribute-differs", theirs, text, f"Set it to {setting_text(before)}.")
     return None
+
+
+def _mean_the_same(name: str, before: Any, after: Any, node: Node, stretch: Stretch) -> bool:
+    """An axis may be counted from the end, and a matrix stored either way round."""
+    given = stretch.sides[1].look(node.reads[0]) if node.reads and node.reads[0] else None
+    if name in ("axis", "axes") and given and given.shape and None not in (before, after):
+        return np.array_equal(np.mod(before, len(given.shape)), np.mod(after, len(given.shape)))
+    return name == "transB" and all(
+        read not in stretch.sides[1].flow.live for read in node.reads[1:]
+    )
 
 
 def _settings(node: Node, across_formats: bool) -> dict[str, Any]:
@@ -136,7 +156,8 @@ def _weights(stretch: Stretch) -> Why | None:
             if partner := next((weight for weight in left if weight[2] == size), None):
                 left.remove(partner)
                 a, b = partner[1](), read()
-                b = in_layout_of(a, b, own.op != node.op or a.shape != b.shape)[0]
+                forms = {(n.op, n.attributes.get("transB", 0)) for n in (own, node)}
+                b = in_layout_of(a, b, len(forms) > 1 or a.shape != b.shape)[0]
                 error = measure_errors(a, b, None).relative
                 if is_float(a.dtype) == is_float(b.dtype) and error > max(limit, ROUNDING):
                     text = f"The weight `{name}` of {named(node)} {_weight_text(a, b, error)}."

@@ -5,15 +5,16 @@ Statistics do not depend on layout, so they find a tensor that a converter has t
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from math import hypot, inf
 from typing import Literal
 
 import numpy as np
 
 from layerscope.analyses.comparison.side import Side
-from layerscope.analyses.families import MULTIPLYING, family, plain_name
+from layerscope.analyses.families import family, is_unscaled, plain_name
 from layerscope.analyses.seen import Seen
 from layerscope.core.dtypes import Array, is_float
 from layerscope.core.graph import Node, Value
@@ -23,6 +24,7 @@ How = Literal["input", "output", "name", "values", "structure"]
 EQUAL = {"float32": 1e-4, "float16": 3e-3, "bfloat16": 1e-2, "quantised": 1e-3}
 NEAR = 0.1
 SEARCH_REACH = 200  # tensors past the last pairs
+LOOKAHEAD = 12
 SHIFTED_NAMES = 0.2  # If values contradict this share of the names, those are generated numbers.
 AFFINE = ("batch norm", "arithmetic")
 
@@ -220,33 +222,44 @@ class Pairing:
                     yield value, sorted(found, key=self._reference.order.__getitem__)
 
     def _by_structure(self, value: Value) -> None:
-        """Among what follows the same pairs, by as many convolutions and products."""
+        """Among what follows the latest pair before it, by as many convolutions and products."""
         reference, candidate = self._reference, self._candidate
-        before = {self._partners[v] for v in candidate.nearest(value, self._partners)}
+        before = candidate.nearest(value, self._partners) if value in candidate.depths else []
         nodes = candidate.between(value, self._partners)
-        kinds = [family(node) for node in nodes]
-        if len(before) == 1 and kinds[-1:] == ["dequantise"] and {*kinds[:-1]} <= {"quantise"}:
-            (ours,) = before
-            if self._fits(ours, value):  # It is that tensor again, rounded.
-                self._add(self._clipped(ours, value), value, "structure")
-                return
-        if not nodes or len(nodes) > SEARCH_REACH or _is_unfinished(candidate, value):
+        if not before or len(nodes) > SEARCH_REACH:
             return
-        products = sum(kind in MULTIPLYING for kind in kinds)
+        anchor = max(before, key=lambda own: (candidate.depths[own], candidate.order[own]))
+        start, kinds = self._partners[anchor], [family(node) for node in nodes]
+        if kinds == ["quantise", "dequantise"] and self._fits(start, value):
+            self._add(self._clipped(start, value), value, "structure")  # It is that one, rounded.
+            return
+        if _is_unfinished(candidate, value):
+            return
+        depth = reference.depths[start] + candidate.depths[value] - candidate.depths[anchor]
         options: list[tuple[float, Value]] = []
-        for ours in self._following(before):
-            if ours not in reference.tensors or not self._fits(ours, value):
-                continue
-            own = reference.between(ours, self._taken)
-            is_level = products == sum(family(node) in MULTIPLYING for node in own)
-            follows = is_level and set(reference.nearest(ours, self._taken)) == before
-            if follows and not _is_unfinished(reference, ours):
+        for ours in _following(reference, start, self._taken, depth + 1):
+            if self._fits(ours, value) and not _is_unfinished(reference, ours):
                 distance = self._distance(ours, value)
-                alike = _role(own) == _role(nodes) and not self._unlike(ours, value)[0]
-                if alike or distance < NEAR:
-                    options.append((min(distance, NEAR) + NEAR * (not alike), ours))
+                is_level = reference.depths[ours] == depth
+                role = _role(reference.between(ours, self._taken)) if is_level else None
+                alike = role == _role(nodes) and not self._unlike(ours, value)[0]
+                if alike or distance < (NEAR if is_level else NEAR / 10):
+                    options.append((min(distance, NEAR) + NEAR / 10 * (not alike), ours))
         if options:
-            self._add(min(options, key=lambda option: option[0])[1], value, "structure")
+            best = min(options, key=lambda option: option[0])[1]
+            if not self._has_better(best, value):
+                self._add(best, value, "structure")
+
+    def _has_better(self, ours: Value, theirs: Value) -> bool:
+        """Whether a later tensor of the candidate is far more like it, or only better shaped."""
+        side, distance = self._candidate, self._distance(ours, theirs)
+        is_misshapen = self._unlike(ours, theirs)[0]
+        for own in islice(_following(side, theirs, self._partners, side.depths[theirs]), LOOKAHEAD):
+            is_reshaped = is_misshapen and not self._unlike(ours, own)[0]
+            limit = distance + 1e-6 if is_reshaped else min(distance / 2, NEAR)
+            if self._fits(ours, own) and self._distance(ours, own) < limit:
+                return True
+        return False
 
     def _clipped(self, ours: Value, theirs: Value) -> Value:
         """The ReLU after it, if the quantiser does that one's work."""
@@ -257,14 +270,16 @@ class Pairing:
                 return after
         return ours
 
-    def _following(self, starts: set[Value]) -> Iterator[Value]:
-        flow = self._reference.flow
-        pending, seen = deque(sorted(starts, key=lambda value: value.index)), set(starts)
-        while pending and len(seen) < SEARCH_REACH:
-            for value in flow.followers[pending.popleft()]:
-                if value not in seen and value not in self._taken and value in flow.live:
-                    seen.add(value)
-                    pending.append(value)
+
+def _following(side: Side, start: Value, paired: Container[Value], deepest: int) -> Iterator[Value]:
+    """The unpaired tensors after it, nearest first."""
+    pending, seen = deque([start]), {start}
+    while pending and len(seen) < SEARCH_REACH:
+        for value in side.flow.followers[pending.popleft()]:
+            if value not in seen and side.depths.get(value, inf) <= deepest:
+                seen.add(value)
+                pending.append(value)
+                if value in side.tensors and value not in paired:
                     yield value
 
 
@@ -283,9 +298,9 @@ def _is_affine(side: Side, value: Value) -> bool:
 
 
 def _is_unfinished(side: Side, value: Value) -> bool:
-    """A bias or batch norm follows, which the other model may have folded in."""
+    """A bias or batch norm follows, which the other model may have folded in. Or a scale does."""
     after = side.next_alone(value)
-    return after is not None and _is_affine(side, after)
+    return is_unscaled(value) or (after is not None and _is_affine(side, after))
 
 
 def _scalings(side: Side, port: Value) -> list[Value]:

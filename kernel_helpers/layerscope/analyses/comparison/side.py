@@ -7,7 +7,7 @@ from math import prod
 from layerscope.analyses.families import MULTIPLYING, family
 from layerscope.analyses.flow import Flow
 from layerscope.analyses.seen import Look, Seen
-from layerscope.core.graph import Graph, Node, Value
+from layerscope.core.graph import Body, Graph, Node, Value
 
 # The relative error that rounding alone stays below, through a whole model.
 TOLERANCES = {"float32": 1e-4, "float16": 2e-2, "bfloat16": 5e-2, "quantised": 5e-2}
@@ -32,6 +32,29 @@ class Side:
     @cached_property
     def precision(self) -> str:
         return precision_of(self.graph, self.tensors.values())
+
+    @cached_property
+    def depths(self) -> dict[Value, int]:
+        """For each live value, the most convolutions and products on a path to it."""
+        depths: dict[Value, int] = {}
+
+        def visit(body: Body) -> None:
+            for value in body.inputs:
+                note(value)
+            for node in body.nodes:
+                for inner in node.bodies:
+                    visit(inner)
+                for value in filter(None, node.writes):
+                    note(value)
+
+        def note(value: Value) -> None:
+            if value in self.flow.live:
+                kind = family(value.producer)
+                before = max((depths.get(own, 0) for own in self.flow.sources[value]), default=0)
+                depths[value] = before + (kind in MULTIPLYING) + (kind == "attention")
+
+        visit(self.graph.main)
+        return depths
 
     def size(self, value: Value) -> int:
         return prod(self.tensors[value].shape)

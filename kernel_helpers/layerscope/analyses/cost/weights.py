@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from layerscope.analyses.families import family, plain_name
+from layerscope.analyses.families import family, is_unscaled, plain_name
 from layerscope.analyses.flow import Flow, inner_weights
 from layerscope.core.dtypes import Array, is_float
 from layerscope.core.graph import Node, Value
@@ -72,7 +72,7 @@ class Weights:
             return value.producer is None or np.unique(self._read(value)).size > 1
         if kind in WEIGHTED or plain_name(node.op) == "prelu":
             return True
-        if any(_is_quantised(read) for read in node.reads if read and read in self._flow.live):
+        if any(is_unscaled(read) for read in node.reads if read and read in self._flow.live):
             return False  # It is a scale.
         joins = kind == "arithmetic" or "concat" in node.op.lower()
         quantised = dtype.itemsize == 1 or any(
@@ -81,14 +81,6 @@ class Weights:
         if _size(value) < 2 or not (joins or kind == "lookup"):
             return False
         return quantised or (is_float(dtype) and not _is_pattern(self._read(value), shape))
-
-
-def _is_quantised(value: Value) -> bool:
-    """A dynamic quantiser's scale, or an integer product that still has to be scaled."""
-    node = value.producer
-    if node and node.op == "Cast" and node.reads[0]:
-        node = node.reads[0].producer
-    return node is not None and (family(node) == "quantise" or node.op.endswith("Integer"))
 
 
 def _size(value: Value) -> int:

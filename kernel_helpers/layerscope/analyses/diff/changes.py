@@ -206,9 +206,7 @@ class Changes:
             code = "node-added" if come else "node-removed"
             message = f"{now or was} {verb} {code.removeprefix('node-')}{where}"
         is_interface = any(part.op in PORTS for part in (*gone, *come))
-        return change_at(
-            "interface-changed" if is_interface else code, message, gone, come
-        )
+        return change_at("interface-changed" if is_interface else code, message, gone, come)
 
 
 class _Groups:

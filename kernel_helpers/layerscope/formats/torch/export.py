@@ -1,4 +1,4 @@
-"""From a module to ONNX in which tensors are named after the submodules that give them."""
+"""From a module to ONNX, or to the submodule that stands in the way."""
 
 import io
 import logging
@@ -18,13 +18,10 @@ from torch.backends import mha
 
 from layerscope.core.errors import ModelError
 from layerscope.core.finding import Finding
-from layerscope.core.names import NamePool
-from layerscope.formats.onnx.details import TORCH_SCOPES
-from layerscope.formats.onnx.proto import subgraphs
 from layerscope.formats.torch.calling import Caller, submodules
+from layerscope.formats.torch.naming import name_after_modules
 
 OPSET = 20
-OWN_SCOPE = re.compile(r"^/module(?=/)|(?<=/)module\.(?=\d)")  # that of the `Caller`
 TERMINAL_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -33,7 +30,7 @@ def export(caller: Caller) -> onnx.ModelProto:
         model, outputs, marks = _export(caller)
     except Exception as error:
         raise ModelError(_blame(caller, error)) from None
-    _name_after_modules(model.graph, list(caller.inputs), outputs, marks)
+    name_after_modules(model.graph, list(caller.inputs), outputs, marks)
     return model
 
 
@@ -72,61 +69,6 @@ def _quiet() -> Iterator[None]:
         mha.set_fastpath_enabled(False)
         with redirect_stdout(io.StringIO()):
             yield
-
-
-def _name_after_modules(
-    graph: onnx.GraphProto, inputs: list[str], outputs: list[str], marks: list[str]
-) -> None:
-    """The marks left the exporter as extra outputs. Here they become names, and stop being that."""
-    ports, stored = [port.name for port in graph.output], {t.name for t in graph.initializer}
-    copies = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Identity"}
-
-    def origin(name: str) -> str:
-        while name in copies:
-            name = copies[name]
-        return name
-
-    names = {name: name for name in inputs}
-    pool = NamePool([*inputs, *outputs])
-    names |= {name: pool.claim(name.removeprefix("module.")) for name in sorted(stored)}
-    for port, name in zip(ports, outputs, strict=False):
-        names[port if origin(port) in names else origin(port)] = name
-    for port, name in zip(ports[len(outputs) :], marks, strict=True):
-        if origin(port) not in names and name not in pool.taken:
-            names[origin(port)] = pool.claim(name)
-    kept = {name for name in outputs if name in names.values()}
-    gone = {copy: origin(copy) for copy in copies if names.get(copy) not in kept}
-
-    def renamed(name: str) -> str:
-        name = gone.get(name, name)
-        if name and name not in names:
-            names[name] = pool.claim(OWN_SCOPE.sub("", name))
-        return names.get(name, name)
-
-    del graph.output[len(outputs) :], graph.value_info[:]
-    _keep(graph.input, lambda port: port.name not in stored)
-    _keep(graph.node, lambda node: not (node.op_type == "Identity" and node.output[0] in gone))
-    _rename(graph, renamed)
-
-
-def _keep(items: Any, wanted: Any) -> None:
-    for at in reversed(range(len(items))):
-        if not wanted(items[at]):
-            del items[at]
-
-
-def _rename(graph: onnx.GraphProto, renamed: Any) -> None:
-    items: list[Any] = [*graph.input, *graph.output, *graph.initializer, *graph.value_info]
-    for item in items:
-        item.name = renamed(item.name)
-    for node in graph.node:
-        node.name = OWN_SCOPE.sub("", node.name)
-        node.input[:], node.output[:] = map(renamed, list(node.input)), map(renamed, node.output[:])
-        for entry in node.metadata_props:
-            if entry.key == TORCH_SCOPES:
-                entry.value = entry.value.replace("'module', ", "").replace("'module.", "'")
-        for _, inner in subgraphs(node):
-            _rename(inner, renamed)
 
 
 def _blame(caller: Caller, error: Exception) -> Finding:
