@@ -11,6 +11,7 @@ from layerscope.analyses.comparison.findings import Judge
 from layerscope.analyses.comparison.pairing import Pairing
 from layerscope.analyses.comparison.rows import Row, aligned, measured_rows
 from layerscope.analyses.comparison.side import PRECISIONS, TOLERANCES, Side
+from layerscope.api.in_torch import look_of
 from layerscope.api.loading import load
 from layerscope.api.tables import Report, Table, Tabular
 from layerscope.api.tensor import HeldTensor, Tensor, json_safe
@@ -30,7 +31,9 @@ class Comparison(Tabular):
 
     def __init__(self, reference: Trace, candidate: Trace, tolerance: float | None) -> None:
         self.reference, self.candidate = traces = reference, candidate
-        ours, theirs = (Side(t.model.name, t.model.source.graph, t.tensors, t.of) for t in traces)
+        ours, theirs = (
+            Side(t.model.name, t.model.source.graph, t.tensors, look_of(t)) for t in traces
+        )
         self.sides = sides = ours, theirs
         #: The coarsest that either model has. It sets the `tolerance` for the relative error.
         self.precision = max(ours.precision, theirs.precision, key=PRECISIONS.index)

@@ -3,13 +3,14 @@
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from queue import SimpleQueue
 from typing import Any
 
-from layerscope.analyses.seen import Stream
+from layerscope.analyses.seen import Look, Stream
 from layerscope.api.tensor import TappedTensor, Tensor
 from layerscope.api.trace import Trace
+from layerscope.api.tracer import Tracer
 from layerscope.core.dtypes import CODES, Array, to_stored
 from layerscope.core.errors import ModelError, StoppedError
 from layerscope.core.graph import Value
@@ -41,6 +42,14 @@ def trace_in_torch(trace: Trace, original: Original) -> Trace:
     trace.runtime = "torch"
     trace.repeat = partial(_stream, original, feed)
     return trace
+
+
+def look_of(trace: Trace) -> Look:
+    """What torch does not show, such as a rearranged weight, comes from a run of the export."""
+    if trace.runtime != "torch":
+        return trace.of
+    export = cache(lambda: Tracer(Trace(trace.model, trace.prepared), ()).run())
+    return lambda value: trace.of(value) or export().of(value)
 
 
 def _fetch(original: Original, feed: Feed, value: Value, _: int) -> Any:

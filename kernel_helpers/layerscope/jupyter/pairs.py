@@ -12,6 +12,8 @@ from layerscope.analyses.pictures import planes
 from layerscope.analyses.pictures.paint import data_url
 from layerscope.api.comparison import Comparison
 from layerscope.api.diff import ModelDiff
+from layerscope.api.trace import Trace
+from layerscope.api.tracer import Tracer
 from layerscope.core.errors import UsageError
 from layerscope.core.graph import Value
 from layerscope.core.text import number_text, share_text
@@ -33,7 +35,8 @@ class PairSession:
             # torch shows only what passes between modules. Its export has the other shapes.
             traces = (subject.reference, subject.candidate)
             own = (
-                t.model.tracer(t.prepared, ()).run() if t.runtime == "torch" else t for t in traces
+                Tracer(Trace(t.model, t.prepared), ()).run() if t.runtime == "torch" else t
+                for t in traces
             )
             self.sessions = list(map(Session, own))
         else:

@@ -29,7 +29,6 @@ from layerscope.core.text import printable, share_text
 WAITING_BYTES = 64 << 20  # Tensors that come early wait in memory up to this, and then on disk.
 CHANNEL_ALLOWANCE = 10  # One channel may be this many tolerances off.
 SPIKE = 3
-UNLIKE = 0.5  # a cosine
 
 
 @dataclass(eq=False, repr=False)
@@ -153,10 +152,12 @@ def _linked(rows: list[Row], side: Side) -> list[Row]:
 
 
 def _is_mispaired(row: Row) -> bool:
-    """A guessed pair that is far worse than all around it, and either unlike or without effect."""
+    """A guessed pair that is far worse than all around it, and has no effect on them."""
     around = max((other.errors.relative for other in (*row.before, *row.after)), default=0)
     stands_out = not row.close and bool(row.after) and row.errors.relative > SPIKE * around
-    is_idle = row.errors.cosine < UNLIKE or all(later.close for later in row.after)
+    is_idle = all(
+        later.close or later.errors.relative < SPIKE * row.inherited for later in row.after
+    )
     return row.paired_by in ("values", "structure") and stands_out and is_idle
 
 
