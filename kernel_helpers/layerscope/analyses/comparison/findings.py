@@ -73,7 +73,7 @@ class Judge:
             is_echo |= (
                 bool(told) and why.code == "values-differ" and row.inherited > self._tolerance
             )
-            if why.is_certain or (row in lasting and not is_echo):
+            if why not in told and (why.is_certain or (row in lasting and not is_echo)):
                 told.append(why)
                 yield row, why
 

@@ -1,0 +1,103 @@
+"""What one fresh process does and times. Imports are not timed; the start of workers is."""
+
+import json
+import resource
+import statistics
+import sys
+import time
+from importlib import import_module
+
+import numpy as np
+
+REST_SECONDS = 0.2  # so that the threads of an earlier run have stopped spinning
+
+
+def timed(function, *arguments):
+    start = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - start
+
+
+def typical(function, *arguments):
+    function(*arguments)
+    first = timed(function, *arguments)
+    more = (timed(function, *arguments) for _ in range(min(int(1 / first), 15)))
+    return statistics.median([first, *more])
+
+
+def ours(*modules):
+    import layerscope
+
+    for name in ("api.loading", "api.model", "formats.recognise", "formats.onnx.opening", *modules):
+        import_module(f"layerscope.{name}")
+    return layerscope
+
+
+def two_runs(open_model, files):
+    feeds = [dict(np.load(file)) for file in files]
+    start = time.perf_counter()
+    run = open_model()
+    run(feeds[0])
+    cold = time.perf_counter() - start
+    return {"cold": cold} | ({"second": timed(run, feeds[1])} if feeds[1:] else {})
+
+
+def plain(model, *files):
+    import onnxruntime
+
+    def open_model():
+        session = onnxruntime.InferenceSession(model)
+        return lambda feed: session.run(None, feed)
+
+    return two_runs(open_model, files)
+
+
+def trace(model, *files):
+    ls = ours()
+
+    def open_model():
+        loaded = ls.load(model)
+        return lambda feed: (failure := loaded.trace(feed).failure) and sys.exit(str(failure))
+
+    return two_runs(open_model, files)
+
+
+def check(model, file):
+    ls = ours("api.check")
+    return two_runs(lambda: lambda feed: ls.check(model, feed), [file])
+
+
+def compare(reference, candidate, file):
+    ls = ours("api.comparison")
+    return two_runs(lambda: lambda feed: ls.compare(reference, candidate, feed), [file])
+
+
+def repeated(model, file):
+    """Milliseconds of a run, and of fetching a tensor, beside the plain runtime's."""
+    import onnxruntime
+
+    feed, loaded, found = dict(np.load(file)), ours().load(model), {}
+    for name, level in (("unoptimised", "ORT_DISABLE_ALL"), ("plain", "ORT_ENABLE_ALL")):
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
+        found[name] = typical(onnxruntime.InferenceSession(model, options).run, None, feed)
+    found["predict"] = typical(loaded.predict, feed)
+    time.sleep(REST_SECONDS)
+    tensors = loaded.trace(feed).tensors[len(feed) :]
+    largest = max(reversed(tensors), key=lambda tensor: np.prod(tensor.shape))
+    wanted = [tensors[-1], largest]
+    found["fetch"] = max(timed(tensor.numpy) for tensor in wanted)
+    found["fetch again"] = timed(largest.numpy)
+    return {name: 1000 * seconds for name, seconds in found.items()}
+
+
+def opening(side, model):
+    open_model = import_module("onnx").load if side == "onnx" else ours().load
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    seconds = timed(open_model, model)
+    grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    return {"seconds": seconds, "megabytes": grown / 1e3}
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))
