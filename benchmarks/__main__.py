@@ -40,9 +40,15 @@ if unknown := set(options.sections) - set(SECTIONS):
 # As pip does on installing, for the peers too.
 compileall.compile_dir(Path(__file__).parents[1] / "kernel_helpers", quiet=1)
 versions = (f"{name} {metadata.version(name)}" for name in ("onnxruntime", "polygraphy", "netron"))
-print(f"{os.cpu_count()} cores, {platform.platform()}, Python {platform.python_version()}", *versions, sep=", ")
+print(
+    f"{os.cpu_count()} cores, {platform.platform()}, Python {platform.python_version()}",
+    *versions,
+    sep=", ",
+)
 for section in options.sections or SECTIONS:
-    groups = [TUNED] * (not options.untuned) + [UNTUNED] * (section in BY_CASE and not options.tuned)
+    groups = [TUNED] * (not options.untuned) + [UNTUNED] * (
+        section in BY_CASE and not options.tuned
+    )
     for group in groups:
         if cases := [case for case in group if options.only in str(case)]:
             getattr(import_module(SECTIONS[section]), section)(cases, options.rounds)

@@ -1,7 +1,6 @@
 """What one fresh process does and times. Imports are not timed; the start of workers is."""
 
 import json
-import resource
 import statistics
 import sys
 import time
@@ -91,12 +90,11 @@ def repeated(model, file):
     return {name: 1000 * seconds for name, seconds in found.items()}
 
 
-def opening(side, model):
+def opening(side, model=None):
     open_model = import_module("onnx").load if side == "onnx" else ours().load
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    seconds = timed(open_model, model)
-    grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
-    return {"seconds": seconds, "megabytes": grown / 1e3}
+    seconds = timed(open_model, model) if model else 0
+    time.sleep(3 * REST_SECONDS)  # A worker is still starting.
+    return {"seconds": seconds}
 
 
 if __name__ == "__main__":

@@ -17,12 +17,13 @@ DOWNLOADS = {
     "piper": ("rhasspy/piper-voices", PIPER.format("US", "ljspeech", "medium")),
     "piper-high": ("rhasspy/piper-voices", PIPER.format("GB", "cori", "high")),
 }
+CLASSIFIER = "AutoModelForImageClassification"
 # The repository, the class, an example's shape, and the axes that stay open.
 EXPORTS = {
-    "resnet50": ("microsoft/resnet-50", "AutoModelForImageClassification", (1, 3, 224, 224), (0, 2, 3)),
-    "vit": ("google/vit-base-patch16-224", "AutoModelForImageClassification", (1, 3, 224, 224), ()),
+    "resnet50": ("microsoft/resnet-50", CLASSIFIER, (1, 3, 224, 224), (0, 2, 3)),
+    "vit": ("google/vit-base-patch16-224", CLASSIFIER, (1, 3, 224, 224), ()),
     "whisper-encoder": ("openai/whisper-tiny", "AutoModel", (1, 80, 3000), ()),
-}  # fmt: skip
+}
 
 
 @dataclass(frozen=True)

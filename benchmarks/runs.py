@@ -10,9 +10,9 @@ from models import FOLDER, model_path, tokens
 
 def with_summary(rows, *ratios):
     def summary(title, combine):
-        return {key: combine([r[key] for r in rows]) if key in ratios else "" for key in rows[0]} | {
-            "Model": title
-        }
+        return {
+            key: combine([r[key] for r in rows]) if key in ratios else "" for key in rows[0]
+        } | {"Model": title}
 
     return [*rows, summary("Geometric mean", geometric_mean)]
 
@@ -54,7 +54,9 @@ def checks(cases, rounds):
     for case in cases:
         sides = {side: job(side, case.path, case.inputs()) for side in ("plain", "check")}
         seen = in_turns(rounds, **{s: lambda c=c: figures(c) for s, c in sides.items()})
-        rows.append({"Job": f"check {case}", "Ratio": seen["check"]["cold"] / seen["plain"]["cold"]})
+        rows.append(
+            {"Job": f"check {case}", "Ratio": seen["check"]["cold"] / seen["plain"]["cold"]}
+        )
     for case in (tokens("minilm", 1, 32), tokens("minilm", 8, 256)):
         pair = case.path, model_path("minilm-int8")
         sides = {f"plain{at}": job("plain", path, case.inputs()) for at, path in enumerate(pair)}
@@ -98,11 +100,16 @@ def starts(_, rounds):
     kokoro = model_path("kokoro")
     sides = {side: lambda s=side: figures(job("opening", s, kokoro)) for side in ("onnx", "ours")}
     seen = in_turns(rounds, **sides)
+    for side, own in seen.items():
+        idle, peak = (peak_megabytes(job("opening", side, *path)) for path in ([], [kokoro]))
+        own["more MB"] = round(peak - idle)
     table("Opening Kokoro", [{"Side": side} | own for side, own in seen.items()])
     lines = {
         "import onnx": [sys.executable, "-c", "import onnx"],
         "import layerscope": [sys.executable, "-c", "import layerscope"],
         "layerscope --help": [program("layerscope"), "--help"],
     }
-    seen = in_turns(rounds, **{k: lambda c=c: {"seconds": wall_seconds(c)} for k, c in lines.items()})
+    seen = in_turns(
+        rounds, **{k: lambda c=c: {"seconds": wall_seconds(c)} for k, c in lines.items()}
+    )
     table("Starting", [{"Command": f"`{line}`"} | own for line, own in seen.items()])

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from layerscope.analyses.seen import Look, Seen
-from layerscope.core.dtypes import is_float
 from layerscope.core.finding import Finding
 from layerscope.core.graph import Graph, Node, Value
 from layerscope.core.text import count_text, list_text, number_text
@@ -29,10 +28,9 @@ SOFTMAXES = ("softmax", "logsoftmax", "softmaxnd")
 
 def _first_bad(tensor: Seen | None) -> Seen | None:
     """In a loop, that iteration."""
-    if tensor is None or tensor.dtype is None or not is_float(tensor.dtype):
-        return None
-    kept = tensor.iterations or [tensor]
-    return next((t for t in kept if t.statistics and t.statistics.nans + t.statistics.infs), None)
+    if tensor is None or not tensor.iterations:
+        return tensor if tensor and tensor.is_spoilt else None
+    return next((each for each in tensor.iterations if each.is_spoilt), None)
 
 
 def _nans(tensor: Seen) -> int:

@@ -17,6 +17,7 @@ from layerscope.core.dtypes import (
     dtype_of,
     dtype_text,
     from_stored,
+    is_float,
     to_stored,
 )
 from layerscope.core.graph import Kind, Node, Value
@@ -79,6 +80,15 @@ class Tensor(Viewable):
     @cached_property
     def statistics(self) -> Statistics | None:
         return measure(self.numpy()) if self.kind == "tensor" and self.dtype != object else None
+
+    @property
+    def is_spoilt(self) -> bool:
+        """Whether it has a NaN or an infinity."""
+        if self.dtype is None or not is_float(self.dtype):
+            return False
+        if "statistics" in vars(self) or prod(self.shape) > TINY:
+            return bool(self.nans or self.infs)
+        return not np.isfinite(self.borrowed()).all()
 
     @property
     def min(self) -> float | None:
@@ -223,7 +233,7 @@ class TappedTensor(Tensor):
         if stand_in is None:
             self.shape, self.dtype = reading.shape, dtype_of(reading.dtype_code)
             if reading.statistics:
-                self.statistics = reading.statistics
+                self.statistics = Statistics._make(reading.statistics)
         elif stand_in == "presence":
             self.kind, self.shape = "optional", ()
         elif stand_in == "entries":

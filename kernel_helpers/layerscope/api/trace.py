@@ -72,8 +72,10 @@ class Trace(Tabular, Mapping[str, Tensor]):
         news: dict[Value, Tensor] = {}
         for tensor in tensors:
             last = self._tensors.get(tensor.value)
-            seen = last.reading.occurrence if isinstance(last, TappedTensor) else -1
-            if tensor.reading.occurrence > seen:
+            if (
+                not isinstance(last, TappedTensor)
+                or tensor.reading.occurrence > last.reading.occurrence
+            ):
                 self.put(tensor)
                 news[tensor.value] = tensor
         return list(news.values())

@@ -176,7 +176,8 @@ class Tracer:
             ]
             self._latest = tensors[-1] if tensors else self._latest
             news = self.trace.add(tensors)
-            self._untold |= {tensor.value: tensor for tensor in news}
+            if self.listeners:
+                self._untold |= {tensor.value: tensor for tensor in news}
             if self._debugger and news and pace == "in step":
                 self._pause_for(self._debugger, news[-1])
 

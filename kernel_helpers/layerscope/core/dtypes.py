@@ -32,12 +32,14 @@ def dtype_of(code: int) -> DType:
     return np.dtype(NAMES[code])
 
 
+@cache
 def dtype_text(dtype: DType | None) -> str:
     if dtype is None:
         return ""
     return "string" if dtype.kind in "OUS" else dtype.name
 
 
+@cache
 def is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or "float" in dtype.name
 

@@ -187,7 +187,7 @@ class Body:
 
     @property
     def repeats(self) -> bool:
-        return any(body.kind == "loop" for body in self.lineage())
+        return self.kind == "loop" or (self.owner is not None and self.owner.body.repeats)
 
     @property
     def level(self) -> Body:

@@ -1,6 +1,6 @@
 """What a worker runs, and what comes back from it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, Literal, NamedTuple
@@ -27,6 +27,8 @@ Feed = dict[str, Any]
 Tape = dict[tuple[int, int], Array | None]
 
 
+# A `Reading` as plain tuples, which are several times quicker to send.
+PlainReading = tuple[Any, ...]
 # A tensor that a worker has laid in a file: its slot, offset, dtype's code and shape.
 Laid = tuple[int, int, int, tuple[int, ...]]
 
@@ -40,6 +42,8 @@ class Program:
     # By slot. They run in the user's process, and return an array of the dtype that they get.
     calls: Sequence[Callable[[Array], Array]] = ()
     libraries: Sequence[str] = ()  # of custom operators
+    # For a tap whose tensor only rearranges another's values, that one's slot.
+    copies: Mapping[int, int] = field(default_factory=dict)
     key: int = field(default_factory=count().__next__)
 
 
@@ -63,6 +67,6 @@ class Reading(NamedTuple):
     kept: bool  # If not, the slot's next reading replaces this one.
     dtype_code: int
     shape: tuple[int, ...]
-    statistics: Statistics | None  # left for later when `content` is the whole tensor
+    statistics: tuple[Any, ...] | None  # left for later when `content` is the whole tensor
     content: bytes | list[str] | None  # a tiny tensor's bytes, or the first strings
     seconds: float  # that the run spent just before this tap, over all its firings so far

@@ -56,6 +56,8 @@ RELEASES = {"Status": 93, "Session": 95, "Value": 96, "TensorTypeAndShapeInfo": 
             "SessionOptions": 100}  # fmt: skip
 CREATE_STATUS, GET_ERROR_MESSAGE = 0, 2
 SLOW = {"CreateSessionFromArray", "Run"}  # Only these are worth letting go of the GIL.
+# These only copy a field, and every tap calls them, so their status goes unread.
+GETTERS = {"GetTensorElementType", "GetDimensionsCount", "GetDimensions"}
 ARGUMENT_TYPES = {"p": c_void_p, "s": c_char_p, "i": c_int, "z": c_size_t}
 
 CUSTOM_OP_SLOTS = {
@@ -99,7 +101,8 @@ class Api:
         for name, (slot, arguments) in FALLIBLE.items():
             prototype = ctypes.CFUNCTYPE if name in SLOW else ctypes.PYFUNCTYPE
             function = prototype(c_void_p, *map(ARGUMENT_TYPES.__getitem__, arguments))
-            setattr(self, name, self._checked(function(table[slot])))
+            own = function(table[slot])
+            setattr(self, name, own if name in GETTERS else self._checked(own))
         self._kept_alive: list[object] = []
 
     def __getattr__(self, name: str) -> Callable[..., None]:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from layerscope.core.dtypes import Array, from_stored, stored_size
-from layerscope.core.program import Feed, Pace, Program, Reading, Tape
+from layerscope.core.program import Feed, Pace, PlainReading, Program, Reading, Tape
 from layerscope.runtime.pool import POOL, Pulse, RuntimeRefusedError, Worker, WorkerDiedError
 
 # A session keeps the memory of its largest run. Two let `trace` and `predict` take turns.
@@ -85,8 +85,13 @@ def record(
     pace: Pace = "batched",
 ) -> None:
     """Run a tapped program to its end."""
+
+    def take(readings: list[PlainReading], drawn: Tape) -> None:
+        if on_batch:
+            on_batch(list(map(Reading._make, readings)), drawn)
+
     with _loaded(program, "load_tapped", pulse) as call:
-        call("record", feed, tape, pace, on_batch=on_batch)
+        call("record", feed, tape, pace, on_batch=take)
 
 
 def fetch(

@@ -1,23 +1,32 @@
 """What the taps do during a run: record every tensor, or catch one."""
 
 import threading
-import time
 from collections import defaultdict
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from math import prod
 from mmap import mmap
+from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 from layerscope.core.dtypes import STRING, Array, dtype_of, from_stored, is_float
-from layerscope.core.program import KEPT_ITERATIONS, TINY, Laid, Pace, Reading, Tape
+from layerscope.core.program import (
+    KEPT_ITERATIONS,
+    TINY,
+    Laid,
+    Pace,
+    PlainReading,
+    Statistics,
+    Tape,
+)
 from layerscope.runtime.statistics import measure
 from layerscope.runtime.values import Values
 
 TAPE_BYTES = 256 << 20
 TAPE_ENTRY_BYTES = 256  # what even a scalar costs
 LATEST = -1
+NANS, INFS = map(Statistics._fields.index, ("nans", "infs"))
 ALIGNMENT = 64
 
 
@@ -29,45 +38,56 @@ class Recorder:
     """
 
     def __init__(
-        self, values: Values, send: Callable[[list[Reading], Tape], None], pace: Pace
+        self,
+        values: Values,
+        send: Callable[[list[PlainReading], Tape], None],
+        pace: Pace,
+        copies: Mapping[int, int],
     ) -> None:
+        self._copies = copies
+        self._measured: dict[int, tuple[int, Any]] = {}
         self._values = values
         self._send = send
         self._pace = pace
         self._lock = threading.Lock()
-        self._readings: dict[tuple[int, int], Reading] = {}
+        self._readings: dict[tuple[int, int], PlainReading] = {}
         self._tape: Tape = {}
         self._tape_room = TAPE_BYTES
         self._gone_bad: set[int] = set()
         self._seconds: defaultdict[int, float] = defaultdict(float)
-        self._resumed = time.perf_counter()
+        self._resumed = perf_counter()
 
     def tapped(self, slot: int, occurrence: int, value: int) -> None:
-        self._seconds[slot] += time.perf_counter() - self._resumed
-        code, shape = self._values.header(value)
+        seconds = self._seconds[slot] = self._seconds[slot] + perf_counter() - self._resumed
+        values = self._values
+        code, shape = values.header(value)
         count = prod(shape)
         content: bytes | list[str] | None = None
         statistics, bad = None, False
         if code == STRING:
-            content = self._values.strings(value, min(count, TINY))
+            content = values.strings(value, min(count, TINY))
         elif count <= TINY:
-            content = bytes(self._values.memory(value, code, count))
+            content = bytes(values.memory(value, code, count))
             if occurrence >= KEPT_ITERATIONS and is_float(dtype_of(code)):
                 bad = not np.isfinite(from_stored(content, code, shape)).all()
         else:
-            statistics = measure(from_stored(self._values.memory(value, code, count), code, shape))
-            bad = bool(statistics and (statistics.nans or statistics.infs))
+            known, statistics = self._measured.get(self._copies.get(slot, -1), (0, None))
+            if known != count:
+                own = measure(from_stored(values.memory(value, code, count), code, (count,)))
+                statistics = own and tuple(own)
+            self._measured[slot] = count, statistics
+            bad = bool(statistics and (statistics[NANS] or statistics[INFS]))
         kept = occurrence < KEPT_ITERATIONS or (bad and slot not in self._gone_bad)
         if bad:
             self._gone_bad.add(slot)
+        reading = (slot, occurrence, kept, code, shape, statistics, content, seconds)
         with self._lock:
-            self._readings.pop((slot, LATEST), None)
-            self._readings[slot, occurrence if kept else LATEST] = Reading(
-                slot, occurrence, kept, code, shape, statistics, content, self._seconds[slot]
-            )
+            if occurrence:
+                self._readings.pop((slot, LATEST), None)
+            self._readings[slot, occurrence if kept else LATEST] = reading
         if self._pace != "batched":
             self.flush()
-        self._resumed = time.perf_counter()
+        self._resumed = perf_counter()
 
     def drew(self, slot: int, occurrence: int, array: Array) -> None:
         if self._tape_room >= 0:

@@ -11,6 +11,7 @@ import numpy as np
 from layerscope.core.dtypes import Array, is_float
 from layerscope.core.program import Statistics
 
+FLOAT32 = np.dtype(np.float32)
 BLOCK = 1 << 17
 THREADS = min(os.cpu_count() or 1, 4)
 WORTH_SHARING = 8 * BLOCK
@@ -38,7 +39,9 @@ def measure(array: Array) -> Statistics | None:
     if array.dtype.kind in "OUSc":
         return None
     flat = array.reshape(-1)
-    if flat.size >= WORTH_SHARING and THREADS > 1:
+    if 0 < flat.size <= BLOCK:
+        total = _summarise_block(flat)
+    elif flat.size >= WORTH_SHARING and THREADS > 1:
         first, *others = np.array_split(flat, THREADS)
         jobs = [_helpers().submit(_summarise, part) for part in others]
         total = reduce(_merge, (job.result() for job in jobs), _summarise(first))
@@ -46,7 +49,7 @@ def measure(array: Array) -> Statistics | None:
         total = _summarise(flat)
     if not total.finite:
         return Statistics(None, None, None, None, total.nans, total.infs, 0)
-    return Statistics(*total[1:])
+    return Statistics._make(total[1:])
 
 
 @cache
@@ -65,9 +68,10 @@ def _summarise(flat: Array) -> _Summary:
 
 
 def _summarise_block(block: Array) -> _Summary:
-    if block.dtype.kind not in "iuf" or block.dtype == np.float16 or block.itemsize == 1:
-        block = block.astype(np.float32 if is_float(block.dtype) else np.int16)
-    low, high = np.minimum.reduce(block).item(), np.maximum.reduce(block).item()
+    if block.dtype is not FLOAT32 and (block.dtype.kind not in "iuf" or block.itemsize <= 2):
+        block = block.astype(np.float32 if is_float(block.dtype) else np.int32)
+    # These stop at a NaN as the reductions do, and take less to call.
+    low, high = block.item(block.argmin()), block.item(block.argmax())
     if not (math.isfinite(low) and math.isfinite(high)):
         finite, nans = block[np.isfinite(block)], int(np.count_nonzero(np.isnan(block)))
         return _summarise(finite)._replace(nans=nans, infs=block.size - finite.size - nans)
@@ -86,7 +90,7 @@ def _summarise_block(block: Array) -> _Summary:
         shift, variance = _moments(block - centre)
         mean = float(centre) + shift
     std = math.sqrt(max(variance, 0.0))
-    return _Summary(block.size, low, high, mean * unit, std * unit, zeros=zeros)
+    return _Summary(block.size, low, high, mean * unit, std * unit, 0, 0, zeros)
 
 
 def _moments(block: Array) -> tuple[float, float]:

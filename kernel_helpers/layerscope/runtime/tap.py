@@ -41,8 +41,11 @@ class TapRuntime:
     def load(self, program: Program) -> int:
         api = self._api
         settings = {
-            # Idle threads that spin would take the processors that statistics need.
-            "session.intra_op.allow_spinning": "0",
+            # Threads that spin across a short tap save a wake-up. Any longer, and they would take
+            # the processors that statistics need.
+            "session.intra_op.spin_duration_us": "200",
+            "session.force_spinning_stop": "1",
+            "session.prepack.enable_parallel": "1",
             "session.model_external_initializers_file_folder_path": program.weights_folder,
         }
         with api.owned("SessionOptions", api.out(api.CreateSessionOptions)) as options:

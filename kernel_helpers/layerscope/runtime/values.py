@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Sequence
 from contextlib import ExitStack
-from ctypes import byref, c_int, c_int64, c_size_t, c_void_p
+from ctypes import addressof, c_int, c_int64, c_size_t, c_void_p
 from math import prod
 from typing import Any
 
@@ -14,6 +14,7 @@ from layerscope.runtime.capi import TYPE_MAP, TYPE_SEQUENCE, Api
 
 # The C API numbers three types differently from ONNX.
 ONNX_CODES = {24: CODES["uint2"], 25: CODES["int2"], 26: CODES["float8_e8m0fnu"]}
+MOST_AXES = 64  # numpy's own limit
 API_CODES = {onnx: api for api, onnx in ONNX_CODES.items()}
 
 
@@ -22,29 +23,35 @@ class Values:
         self._api = api
         self._allocator = api.out(api.GetAllocatorWithDefaultOptions)
         self._cpu = api.out(api.CreateCpuMemoryInfo, 0, 0)
-        # Reused: every tap goes through `header` and `memory`.
+        # Reused, with their addresses: every tap goes through the next three methods.
         self._pointer, self._code, self._rank = c_void_p(), c_int(), c_size_t()
+        self._sizes = (c_int64 * MOST_AXES)()
+        cells = (self._pointer, self._code, self._rank, self._sizes)
+        self._at_pointer, self._at_code, self._at_rank, self._at_sizes = map(addressof, cells)
+        self._release_info = api.release["TensorTypeAndShapeInfo"]
 
     def kernel_input(self, context: int) -> int:
-        self._api.KernelContext_GetInput(context, 0, byref(self._pointer))
+        self._api.KernelContext_GetInput(context, 0, self._at_pointer)
         return self._pointer.value or 0
 
     def header(self, value: int) -> tuple[int, tuple[int, ...]]:
         """A tensor's dtype code and shape."""
-        api, info, rank = self._api, self._pointer, self._rank
-        api.GetTensorTypeAndShape(value, byref(info))
-        api.GetTensorElementType(info, byref(self._code))
-        api.GetDimensionsCount(info, byref(rank))
-        sizes = (c_int64 * rank.value)()
-        api.GetDimensions(info, sizes, rank)
-        api.release["TensorTypeAndShapeInfo"](info)
-        return ONNX_CODES.get(self._code.value, self._code.value), tuple(sizes[:])
+        api = self._api
+        api.GetTensorTypeAndShape(value, self._at_pointer)
+        info = self._pointer.value
+        api.GetTensorElementType(info, self._at_code)
+        api.GetDimensionsCount(info, self._at_rank)
+        code, rank = self._code.value, self._rank.value
+        if rank:
+            api.GetDimensions(info, self._at_sizes, MOST_AXES)
+        self._release_info(info)
+        return ONNX_CODES.get(code, code), tuple(self._sizes[: min(rank, MOST_AXES)])
 
     def memory(self, value: int, code: int, count: int) -> memoryview:
         """A tensor's own bytes, valid only while the runtime holds it."""
         if not count:
             return memoryview(bytearray())
-        self._api.GetTensorMutableData(value, byref(self._pointer))
+        self._api.GetTensorMutableData(value, self._at_pointer)
         return _memory_at(self._pointer, stored_size(code, count), WRITABLE)  # type: ignore[no-any-return]
 
     def strings(self, value: int, count: int) -> list[str]:

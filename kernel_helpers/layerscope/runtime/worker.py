@@ -6,10 +6,12 @@ A step is a batch that waits for an answer. The parent answers a call with an ar
 text of an error.
 """
 
+import gc
 import os
 import signal
 import sys
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from mmap import mmap
@@ -17,13 +19,13 @@ from queue import SimpleQueue
 from typing import IO, Any
 
 from layerscope.core.dtypes import Array
-from layerscope.core.program import DONE, Feed, Laid, Pace, Program, Reading, Tape
+from layerscope.core.program import DONE, Feed, Laid, Pace, PlainReading, Program, Tape
 from layerscope.runtime import wire
 from layerscope.runtime.capi import LOG_FATAL, OrtError
 from layerscope.runtime.observers import Catcher, Porter, Recorder
 from layerscope.runtime.tap import TapRuntime
 
-BATCH_SECONDS = 0.05
+BATCH_SECONDS = 0.01
 
 
 class Service:
@@ -32,6 +34,7 @@ class Service:
         self._replies = replies
         self._sending = threading.Lock()
         self._tapped: dict[int, int] = {}
+        self._copies: dict[int, Mapping[int, int]] = {}
         self._plain: dict[int, Any] = {}
 
     @cached_property
@@ -58,6 +61,7 @@ class Service:
 
     def load_tapped(self, program: Program) -> None:
         self._tapped[program.key] = self._runtime.load(program)
+        self._copies[program.key] = program.copies
 
     def load_plain(self, program: Program) -> None:
         import onnxruntime
@@ -78,6 +82,7 @@ class Service:
     def unload(self, keys: list[int]) -> None:
         for key in keys:
             self._plain.pop(key, None)
+            self._copies.pop(key, None)
             if key in self._tapped:
                 self._runtime.unload(self._tapped.pop(key))
 
@@ -87,12 +92,12 @@ class Service:
         return dict(zip(names, session.run(None, feed), strict=True))
 
     def record(self, key: int, feed: Feed, tape: Tape, pace: Pace) -> None:
-        def send(readings: list[Reading], drawn: Tape) -> None:
+        def send(readings: list[PlainReading], drawn: Tape) -> None:
             self._send("step" if pace == "in step" else "batch", (readings, drawn))
             if pace == "in step":
                 self._requests.get()
 
-        recorder = Recorder(self._runtime.values, send, pace)
+        recorder = Recorder(self._runtime.values, send, pace, self._copies[key])
         ended = threading.Event()
 
         def flush_until_ended() -> None:
@@ -166,6 +171,7 @@ def main() -> None:
     threading.Thread(target=_listen, args=(requests,), daemon=True).start()
     with suppress(OrtError):  # The first request that needs it will report this.
         service.prepare()
+    gc.freeze()  # or each collection would walk through all of numpy
     while True:
         service.answer(*requests.get())
 

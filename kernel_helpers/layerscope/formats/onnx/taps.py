@@ -17,6 +17,7 @@ RANDOM = {
     "Bernoulli", "BiasDropout", "BitmaskDropout", "Dropout", "Multinomial", "RandomNormal",
     "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Sampling",
 }  # fmt: skip
+REARRANGING = {"Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 PROBES: dict[StandIn, str] = {"length": "SequenceLength", "presence": "OptionalHasElement"}
 
 
@@ -32,6 +33,7 @@ class TapWriter(Writer):
         self._containers = find_containers(graph)
         self._stand_ins: dict[Value, StandIn] = {}
         self._steps: list[Node] = []
+        self._copies: dict[int, int] = {}
 
     def build(self, output: Value | None) -> TappedProgram:
         model, main = self.start_model(), self.graph.main
@@ -46,7 +48,7 @@ class TapWriter(Writer):
         self.write_inputs(model.graph, main, fed)
         weights = self.details.weights
         weights.relocate(model)
-        program = Program(model.SerializeToString(), weights.folder)
+        program = Program(model.SerializeToString(), weights.folder, copies=self._copies)
         steps = list(dict.fromkeys(self._steps))
         return TappedProgram(
             program,
@@ -88,6 +90,9 @@ class TapWriter(Writer):
     def write_node(self, target: pb.GraphProto, node: Node) -> pb.NodeProto:
         proto = super().write_node(target, node)
         self._steps.append(node)
+        if node.op in REARRANGING and not node.domain and not self._skip.replaced:
+            pairs = zip(node.writes[:1], node.reads, strict=False)
+            self._copies |= {copy.index: own.index for copy, own in pairs if copy and own}
         draws = is_random(node)
         for at, value in enumerate(node.writes if draws or self._skip.replaced else ()):
             if value and (draws or value in self._skip.replaced):
