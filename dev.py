@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Set up everything in .venv, then open the tour or run the tests. Needs Python 3.11+ and Node.
+"""Set up everything in .venv, then do a task. Needs Python 3.11+ and Node.
 
 python3 dev.py tour [JUPYTERLAB OPTION ...]
 python3 dev.py test [PYTEST OPTION ...]
+python3 dev.py bench [SECTION ...]
 """
 
 import os
@@ -78,10 +79,18 @@ def test(options: list[str]) -> None:
     run("python", "-m", "pytest", *options)
 
 
+def bench(options: list[str]) -> None:
+    install(".[test,bench]")
+    provide_chromium()
+    run("python", "benchmarks", *options)
+
+
 if __name__ == "__main__":
     if sys.version_info < (3, 11):  # noqa: UP036  This script runs before anything checks that.
         sys.exit("layerscope needs Python 3.11 or newer.")
-    task = {"tour": tour, "test": test}.get("".join(sys.argv[1:2])) or sys.exit(__doc__)
+    task = {"tour": tour, "test": test, "bench": bench}.get("".join(sys.argv[1:2])) or sys.exit(
+        __doc__
+    )
     try:
         task(sys.argv[2:])
     except KeyboardInterrupt:

@@ -1,68 +1,63 @@
-"""What running a model as Core ML costs beside running its ONNX export on plain onnxruntime.
+"""What ResNet-50 costs as Core ML, beside its ONNX export on plain onnxruntime."""
 
-    python benchmarks/coreml_cost.py MODEL.onnx MODEL.mlpackage [...] [--rounds 15]
-
-The models take turns on the same made-up input. Each is opened in a fresh process.
-"""
-
-import argparse
-import os
-import statistics
-import subprocess
-import sys
 import time
 from functools import partial
-from pathlib import Path
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-# Between turns, so that the threads of the model before have stopped spinning.
-REST_SECONDS = 0.2
-RUNS_A_TURN = 5
-OPEN_AND_LOWER = """
-import sys, time, layerscope as ls
-start = time.perf_counter()
-model = ls.load(sys.argv[1])
-feed = model.tracer(None, ()).trace.prepared.feed
-model.source.programs(feed)[0].plain_program()
-print(time.perf_counter() - start)
-"""
+import numpy as np
+from jobs import REST_SECONDS, typical
+from measuring import figures, in_turns, job, table
+from models import FOLDER, pictures, torch_module
+
+FORMS = {
+    "NeuralNetwork": ("resnet50.mlmodel", None),
+    "ML Program, float32": ("resnet50.mlpackage", "FLOAT32"),
+    "ML Program, float16": ("resnet50-half.mlpackage", "FLOAT16"),
+}
 
 
-def seconds_to_open(path: str) -> float:
-    return float(subprocess.check_output([sys.executable, "-c", OPEN_AND_LOWER, path]))
+def converted(name, precision):
+    if not (path := FOLDER / name).exists():
+        import coremltools as ct
+        import torch
+
+        module, example = torch_module("resnet50")
+        kind = {"compute_precision": ct.precision[precision]} if precision else {}
+        ct.convert(
+            torch.jit.trace(module, example),
+            inputs=[ct.TensorType("x", example.shape)],
+            convert_to="mlprogram" if precision else "neuralnetwork",
+            **kind,
+        ).save(str(path))
+    return path
 
 
-def seconds_a_run(run) -> float:
+def rested(run):
     time.sleep(REST_SECONDS)
-    run()
-    start = time.perf_counter()
-    for _ in range(RUNS_A_TURN):
-        run()
-    return (time.perf_counter() - start) / RUNS_A_TURN
+    return {"ms": 1000 * typical(run)}
 
 
-def main() -> None:
+def core_ml(_, rounds):
     import onnxruntime
 
     import layerscope as ls
 
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("onnx")
-    parser.add_argument("coreml", nargs="+")
-    parser.add_argument("--rounds", type=int, default=15)
-    args = parser.parse_args()
-    feed = {name: item.value for name, item in ls.load(args.onnx).predict().inputs.items()}
-    plain = partial(onnxruntime.InferenceSession(args.onnx).run, None, feed)
-    for path in args.coreml:
-        opening = statistics.median(seconds_to_open(path) for _ in range(3))
-        ours = partial(ls.load(path).predict, feed)
-        turns = [(seconds_a_run(plain), seconds_a_run(ours)) for _ in range(args.rounds)]
-        floor, cost = (statistics.median(side) for side in zip(*turns, strict=True))
-        print(
-            f"{Path(path).name}: opens and lowers in {opening:.2f} s; predicts in "
-            f"{cost * 1e3:.1f} ms, ONNX in {floor * 1e3:.1f} ms: {cost / floor:.2f} x"
+    case, rows = pictures(1, 224), []
+    feed = dict(np.load(case.inputs()))
+    plain = partial(onnxruntime.InferenceSession(case.path).run, None, feed)
+    for form, recipe in FORMS.items():
+        path = converted(*recipe)
+        seen = in_turns(
+            rounds,
+            opening=partial(figures, job("lowering", path)),
+            plain=partial(rested, plain),
+            ours=partial(rested, partial(ls.load(path).predict, feed)),
         )
-
-
-if __name__ == "__main__":
-    main()
+        rows.append(
+            {
+                "Form": form,
+                "Open and lower, s": seen["opening"]["seconds"],
+                "ONNX, ms": seen["plain"]["ms"],
+                "`predict` over that": seen["ours"]["ms"] / seen["plain"]["ms"],
+            }
+        )
+    table("ResNet-50 as Core ML", rows)

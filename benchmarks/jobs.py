@@ -97,5 +97,31 @@ def opening(side, model=None):
     return {"seconds": seconds}
 
 
+def lowering(model):
+    import layerscope as ls
+
+    start = time.perf_counter()
+    loaded = ls.load(model)
+    loaded.source.programs(loaded.prepare(None).feed)[0].plain_program()
+    return {"seconds": time.perf_counter() - start}
+
+
+def enduring(model, count):
+    """Each trace has another length, is looked into, and has a fresh load of the model."""
+    import psutil
+
+    ls, own, rows = ours(), psutil.Process(), []
+    for done in range(1, int(count) + 1):
+        loaded = ls.load(model)
+        trace = loaded.trace(loaded.prepare(None, sizes={"sequence_length": 20 + done % 20}))
+        trace.tensors[-1].numpy()
+        if done % (int(count) // 5) == 0:
+            family = [own, *own.children(True)]
+            megabytes = round(sum(each.memory_info().rss for each in family) / 1e6)
+            row = {"After": done, "MB": megabytes, "Processes": len(family)}
+            rows.append(row | {"Threads": own.num_threads(), "Open files": own.num_fds()})
+    return rows
+
+
 if __name__ == "__main__":
     print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-import onnx
 
 FOLDER = Path(__file__).parents[1] / "build/benchmark-models"
 PIPER = "en/en_{0}/{1}/{2}/en_{0}-{1}-{2}.onnx"
@@ -120,22 +119,3 @@ def torch_module(name):
     repository, kind, shape, _ = EXPORTS[name]
     module = getattr(transformers, kind).from_pretrained(repository)
     return FirstOutput(module.encoder if "encoder" in name else module).eval(), torch.rand(shape)
-
-
-def made_up_model(path, nodes, channels, side):
-    """Residual blocks of five nodes, each with one convolution, twenty blocks to a stage."""
-    random, steps, weights = np.random.default_rng(0), [], []
-    for at in range(nodes):
-        name, reads = f"/stage{at // 100}/block{at // 5}/n{at}", [f"t{at}"]
-        op = ["Conv", "Relu", "Neg", "Add", "Softsign"][at % 5]
-        if op == "Conv":
-            weight = random.standard_normal((channels, channels, 1, 1), np.float32) / channels**0.5
-            weights.append(onnx.numpy_helper.from_array(weight, f"w{at}"))
-        reads += {"Conv": [f"w{at}"], "Add": [f"t{at - 3}"]}.get(op, [])
-        steps.append(onnx.helper.make_node(op, reads, [f"t{at + 1}"], name))
-    shape = [1, channels, side, side]
-    ends = ([onnx.helper.make_tensor_value_info(f"t{n}", 1, shape)] for n in (0, nodes))
-    graph = onnx.helper.make_graph(steps, "made up", *ends, weights)
-    opsets = [onnx.helper.make_opsetid("", 18)]
-    onnx.save(onnx.helper.make_model(graph, ir_version=9, opset_imports=opsets), path)
-    return path

@@ -1,12 +1,8 @@
 """How soon the graph is painted beside Netron's own page, and how the viewer then responds.
 
-    python benchmarks/page_speed.py MODEL.onnx [...] [--rounds 3]
-
-A MODEL that is a number stands for a made-up graph of so many nodes, which Netron is spared.
 Each round has a new kernel and a new page. `%load_ext layerscope` has run in an earlier cell.
 """
 
-import argparse
 import statistics
 import sys
 import tempfile
@@ -15,6 +11,9 @@ from pathlib import Path
 
 import netron
 import onnx
+from made_up import SIZES, blocks, folder_for
+from measuring import table
+from models import model_path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from lab import Notebook, chromium, is_local, jupyter_lab
@@ -34,17 +33,38 @@ RUN_CELL = f"""async () => {{
 }}"""
 # Netron replaces `eval`, so this goes in before it starts, and answers through the title.
 WATCH_NETRON = f"({PAINTED})('body.default .graph-node').then(t => document.title = 'at ' + t)"
-RESPONSE = """async ([selector, text]) => {
+# Until the frame that shows the answer; with `until`, one that has come from the kernel.
+RESPONSE = """async ([selector, text, until]) => {
     const all = [...document.querySelectorAll(selector)];
-    const element = all.find(e => e.textContent === text) ?? all[0];
+    const element = all.find(e => e.textContent === text) ?? all.at(-1);
     const start = performance.now();
     if (element.matches("input")) {
         element.value = text;
         element.dispatchEvent(new Event("input"));
-    } else element.click();
+    } else {
+        const { x, y, width, height } = element.getBoundingClientRect();
+        const at = { bubbles: true, pointerId: 1, clientX: x + width / 2, clientY: y + height / 2 };
+        for (const type of ["pointerdown", "pointerup", "click"])
+            element.dispatchEvent(new PointerEvent(type, at));
+    }
+    while (until && !document.querySelector(until)) await new Promise(requestAnimationFrame);
     await new Promise(done => requestAnimationFrame(() => setTimeout(done)));
     return performance.now() - start;
 }"""
+LOOKED = '.layerscope .ls-look[aria-busy="false"]'
+# Each is a selector, the text to find or type, and what to wait for. Nameless ones only prepare.
+ACTIONS = [
+    ("Search", ".layerscope .ls-search input", "add"),
+    ("", ".layerscope .ls-search input", ""),
+    ("Open a group", '.layerscope .ls-diagram [aria-expanded="false"]', ""),
+    ("Open all", ".ls-toolbar button", "Open all"),
+    ("", ".ls-toolbar button", "Inputs"),
+    ("Click", ".layerscope .ls-diagram .ls-box[data-node]:not([aria-expanded])", ""),
+    ("Feature maps", '.layerscope [role="tab"]', "Feature maps", LOOKED),
+    ("Panel: search", "#layerscope-panel .ls-search input", "conv"),
+    ("Panel: click", "#layerscope-panel .ls-row", ""),
+    ("", "#layerscope-panel .ls-search input", ""),
+]
 PAN = """async () => {
     const surface = document.querySelector(".ls-surface"), times = [];
     surface.focus();
@@ -54,19 +74,6 @@ PAN = """async () => {
     }
     return 180_000 / (times.at(-1) - times[0]);
 }"""
-
-
-def made_up_graph(nodes: int, path: Path) -> None:
-    """Residual blocks of ten nodes, fifty blocks to a stage."""
-    steps = []
-    for at in range(nodes):
-        name = f"/stage{at // 500}/block{at // 10}/n{at}"
-        op, reads = ("Add", [f"t{at}", f"t{at - 9}"]) if at % 10 == 9 else ("Tanh", [f"t{at}"])
-        steps.append(onnx.helper.make_node(op, reads, [f"t{at + 1}"], name))
-    ends = ([onnx.helper.make_tensor_value_info(f"t{n}", 1, [1, 8])] for n in (0, nodes))
-    graph = onnx.helper.make_graph(steps, "made up", *ends)
-    opsets = [onnx.helper.make_opsetid("", 18)]
-    onnx.save(onnx.helper.make_model(graph, ir_version=9, opset_imports=opsets), path)
 
 
 def netrons_seconds(browser, model: Path) -> float:
@@ -89,54 +96,56 @@ def netrons_seconds(browser, model: Path) -> float:
         netron.stop(address)
 
 
-def responses(notebook: Notebook) -> str:
-    page, toolbar = notebook.page, ".ls-toolbar button"
+def responses(notebook: Notebook) -> dict:
+    page, found = notebook.page, {}
     page.wait_for_selector('.layerscope[data-state="traced"]', timeout=300_000)
+    notebook.command("layerscope:show-panel")
     page.wait_for_timeout(4000)  # for the embedded Netron
-    search = page.evaluate(RESPONSE, [".ls-search input", "add"])
-    page.evaluate(RESPONSE, [".ls-search input", ""])
-    opening = page.evaluate(RESPONSE, [toolbar, "Open all"])
+    page.evaluate(RESPONSE, [".ls-toolbar button", "Close all"])
+    for name, *action in ACTIONS:
+        page.wait_for_timeout(700)
+        if page.locator(action[0]).count():
+            found[name] = round(page.evaluate(RESPONSE, action))
+        else:
+            found[name] = ""
     rates = []
     for presses in (["Inputs"], ["−"] * 4, ["Fit"]):
         for text in presses:
-            page.evaluate(RESPONSE, [toolbar, text])
+            page.evaluate(RESPONSE, [".ls-toolbar button", text])
         page.wait_for_timeout(1000)
-        rates.append(f"{page.evaluate(PAN):.0f}")
-    return (
-        f"search {search:.0f} ms, open all {opening:.0f} ms, fps near, mid, far {', '.join(rates)}"
-    )
+        rates.append(page.evaluate(PAN))
+    del found[""]
+    return found | {"Panning, frames/s": round(min(rates))}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("models", nargs="+")
-    parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_args()
+def page(cases, rounds):
+    """Netron is spared the made-up graphs."""
+    peered = {case.model: model_path(case.model) for case in cases}
     with (
         tempfile.TemporaryDirectory() as root,
         tempfile.TemporaryDirectory() as home,
         jupyter_lab(Path(root), Path(home)) as url_of,
         chromium() as browser,
     ):
-        for given in args.models:
-            model = Path(root, f"{given}.onnx") if given.isdigit() else Path(given).resolve()
-            if given.isdigit():
-                made_up_graph(int(given), model)
-            ours, theirs, report = [], [], ""
-            for _ in range(args.rounds):
+        models = dict(peered)
+        if len(peered) > 1:
+            models |= {size: folder_for(size) / "a.onnx" for size in SIZES}
+            models["50,000 nodes"] = Path(root, "long.onnx")
+            onnx.save(blocks(50_000, 4, 2), models["50,000 nodes"])
+        painting, responding = [], []
+        for name, model in models.items():
+            ours, theirs = [], []
+            for turn in range(min(rounds, 3) if name in peered else 1):
                 cells = ["%load_ext layerscope", f"%scope '{model}'"]
                 notebook = Notebook(browser, url_of, Path(root), cells)
                 notebook.run(0)
                 notebook.page.wait_for_timeout(3000)
                 ours.append(notebook.page.evaluate(RUN_CELL) / 1000)
-                report = report or responses(notebook)
+                responding += [] if turn else [{"Model": name} | responses(notebook)]
                 notebook.close()
-                theirs += [] if given.isdigit() else [netrons_seconds(browser, model)]
+                theirs += [netrons_seconds(browser, model)] if name in peered else []
             painted = statistics.median(ours)
-            peer = statistics.median(theirs) if theirs else 0
-            beside = f", Netron {peer:.2f} s: {peer / painted:.1f} x" if theirs else ""
-            print(f"{model.name}: painted in {painted:.2f} s{beside}; {report}", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+            ratio = statistics.median(theirs) / painted if theirs else ""
+            painting.append({"Model": name, "Painted, s": painted, "Netron over ours": ratio})
+    table("The page beside Netron's own", painting)
+    table("Responses, in ms", responding)
