@@ -33,6 +33,11 @@ PlainReading = tuple[Any, ...]
 Laid = tuple[int, int, int, tuple[int, ...]]
 
 
+def aligned_size(size: int) -> int:
+    """With the padding that keeps the next tensor on a cache line."""
+    return -(-size // 64) * 64
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     """An ONNX model for the runtime: serialised, or the path of its file."""

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from layerscope.core.dtypes import Array, from_stored, stored_size
-from layerscope.core.program import Feed, Pace, PlainReading, Program, Reading, Tape
+from layerscope.core.program import Feed, Pace, PlainReading, Program, Reading, Tape, aligned_size
 from layerscope.runtime.pool import POOL, Pulse, RuntimeRefusedError, Worker, WorkerDiedError
 
 # A session keeps the memory of its largest run. Two let `trace` and `predict` take turns.
@@ -109,10 +109,10 @@ def stream(
 
     `sizes` gives their bytes. They cross in a file that both processes map.
     """
-    room = max(*sizes.values(), min(sum(sizes.values()), TRAY_BYTES), 1)
+    room = aligned_size(max(*sizes.values(), min(sum(sizes.values()), TRAY_BYTES), 1))
     with TemporaryDirectory(prefix="layerscope-", ignore_cleanup_errors=True) as folder:
         path = os.path.join(folder, "tray")
-        tray = np.asarray(np.memmap(path, np.uint8, "w+", shape=room))
+        tray = np.asarray(np.memmap(path, np.uint8, "w+", shape=2 * room))
         with _holding(program, "load_tapped", pulse) as worker:
             request = ("stream", program.key, feed, tape, set(sizes), path)
             for laid, _ in worker.replies(*request, pulse=pulse, on_call=partial(_answer, program)):

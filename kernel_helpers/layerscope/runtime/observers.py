@@ -19,6 +19,7 @@ from layerscope.core.program import (
     PlainReading,
     Statistics,
     Tape,
+    aligned_size,
 )
 from layerscope.runtime.statistics import measure
 from layerscope.runtime.values import Values
@@ -27,7 +28,6 @@ TAPE_BYTES = 256 << 20
 TAPE_ENTRY_BYTES = 256  # what even a scalar costs
 LATEST = -1
 NANS, INFS = map(Statistics._fields.index, ("nans", "infs"))
-ALIGNMENT = 64
 
 
 class Recorder:
@@ -103,24 +103,35 @@ class Recorder:
 
 
 class Porter:
-    """Lays the first firing of some taps on a tray, and has it emptied whenever it is full."""
+    """Lays the first firing of some taps on a tray, and serves it whenever it is full.
+
+    The two halves of `trays` take turns, so that the run goes on while the parent reads.
+    """
 
     def __init__(
-        self, values: Values, slots: Container[int], tray: mmap, serve: Callable[[list[Laid]], None]
+        self,
+        values: Values,
+        slots: Container[int],
+        trays: mmap,
+        serve: Callable[[list[Laid]], None],
     ) -> None:
-        self._values, self._slots, self._tray, self._serve = values, slots, tray, serve
+        self._values, self._slots, self._trays, self._serve = values, slots, trays, serve
+        self._room = len(trays) // 2
         self._laid: list[Laid] = []
-        self._end = 0
+        self._start = self._used = 0
 
     def tapped(self, slot: int, occurrence: int, value: int) -> None:
         if slot in self._slots and not occurrence:
             code, shape = self._values.header(value)
             content = self._values.memory(value, code, prod(shape))
-            if self._end + len(content) > len(self._tray):
+            if self._used + len(content) > self._room:
                 self.flush()
-            self._tray[self._end : self._end + len(content)] = content
-            self._laid.append((slot, self._end, code, shape))
-            self._end += -(-len(content) // ALIGNMENT) * ALIGNMENT
+            at = self._start + self._used
+            self._trays[at : at + len(content)] = content
+            self._laid.append((slot, at, code, shape))
+            self._used += aligned_size(len(content))
+            if 2 * self._used > self._room:
+                self.flush()
 
     def drew(self, slot: int, occurrence: int, array: Array) -> None:
         """The tape has all that the trace drew."""
@@ -128,7 +139,7 @@ class Porter:
     def flush(self) -> None:
         if self._laid:
             self._serve(self._laid)
-        self._laid, self._end = [], 0
+            self._laid, self._start, self._used = [], self._room - self._start, 0
 
 
 class Catcher:

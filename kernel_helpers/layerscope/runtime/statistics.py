@@ -12,9 +12,9 @@ from layerscope.core.dtypes import Array, is_float
 from layerscope.core.program import Statistics
 
 FLOAT32 = np.dtype(np.float32)
-BLOCK = 1 << 17
+BLOCK = 1 << 18
 THREADS = min(os.cpu_count() or 1, 4)
-WORTH_SHARING = 8 * BLOCK
+WORTH_SHARING = 3 * BLOCK
 # Between these magnitudes a block's squares neither overflow nor vanish in float32.
 SAFE_LOW, SAFE_HIGH = 1e-12, 1e15
 # With less variance than this share of the mean square, subtracting the two loses digits.

@@ -33,6 +33,7 @@ class Service:
         self._requests = requests
         self._replies = replies
         self._sending = threading.Lock()
+        self._unanswered = 0  # steps of a stream
         self._tapped: dict[int, int] = {}
         self._copies: dict[int, Mapping[int, int]] = {}
         self._plain: dict[int, Any] = {}
@@ -45,7 +46,13 @@ class Service:
         with self._sending:
             wire.send(self._replies, (kind, content))
 
+    def _await_answers(self, leaving: int = 0) -> None:
+        while self._unanswered > leaving:
+            self._requests.get()
+            self._unanswered -= 1
+
     def _call_parent(self, slot: int, array: Array) -> Array:
+        self._await_answers()
         self._send("call", (slot, array))
         answer: Array | str = self._requests.get()
         if isinstance(answer, str):
@@ -126,7 +133,8 @@ class Service:
     def stream(self, key: int, feed: Feed, tape: Tape, slots: set[int], path: str) -> None:
         def serve(laid: list[Laid]) -> None:
             self._send("step", laid)
-            self._requests.get()
+            self._unanswered += 1
+            self._await_answers(leaving=1)
 
         with open(path, "r+b") as file, mmap(file.fileno(), 0) as tray:
             porter = Porter(self._runtime.values, slots, tray, serve)
@@ -134,6 +142,7 @@ class Service:
                 self._runtime.run(self._tapped[key], feed, tape, porter, [DONE])
             finally:
                 porter.flush()
+                self._await_answers()
 
     def fetch_outputs(self, key: int, feed: Feed, tape: Tape, names: list[str]) -> dict[str, Any]:
         blind = Catcher(self._runtime.values, slot=-1, occurrence=0)

@@ -30,8 +30,9 @@ STILL_ALIKE = 0.9  # a cosine
 ROUNDING = 1e-6
 
 
-def explain(stretch: Stretch) -> Why:
-    for rule in RULES:
+def explain(stretch: Stretch, is_worth_a_run: bool) -> Why:
+    """A relation between the values comes last, as fetching them runs both models again."""
+    for rule in [*RULES, _related] if is_worth_a_run else RULES:
         if why := rule(stretch):
             return why
     coarse = [side.precision for side in stretch.sides if side.precision != "float32"]
@@ -66,7 +67,7 @@ def _inputs(stretch: Stretch) -> Why | None:
 
 
 def _shapes(stretch: Stretch) -> Why | None:
-    if stretch.arrays:
+    if stretch.row.errors.relative < inf or stretch.arrays:
         return None
     ours, theirs = (shape_text(tensor.shape) for tensor in stretch.tensors)
     text = f"It is {theirs}, and {ours} in the reference." if ours != theirs else "Its keys differ."
@@ -212,5 +213,5 @@ def _related(stretch: Stretch) -> Why | None:
 
 RULES: list[Callable[[Stretch], Why | None]] = [
     _inputs, _shapes, _random, _attributes, _not_finite, bad_scale, _weights, quantised,
-    _operators, _related,
+    _operators,
 ]  # fmt: skip

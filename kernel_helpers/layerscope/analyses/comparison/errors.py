@@ -1,6 +1,7 @@
 """How far apart two arrays are."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import permutations
 from math import inf, log10, prod, sqrt
 from typing import Any
@@ -81,7 +82,7 @@ def in_layout_of(ours: Array, theirs: Array, may_turn: bool) -> tuple[Array, boo
     options = [plain.squeeze(), *(turn for turn in turns if turn.shape == sides)]
     if len(options) == 1:
         return plain, False
-    places = np.unravel_index(np.random.default_rng(0).integers(0, ours.size, SAMPLE), sides)
+    places = _sample_places(sides)
     with np.errstate(all="ignore"):
         wanted = ours.squeeze()[places].astype(float)
         gaps = [
@@ -92,6 +93,11 @@ def in_layout_of(ours: Array, theirs: Array, may_turn: bool) -> tuple[Array, boo
     if gaps[best] > gaps[0] / 2:
         best = 0 if bare.shape == sides else 1 + int(np.argmin(gaps[1:]))
     return options[best].reshape(ours.shape), best > 0
+
+
+@lru_cache(maxsize=64)
+def _sample_places(shape: tuple[int, ...]) -> tuple[Array, ...]:
+    return np.unravel_index(np.random.default_rng(0).integers(0, prod(shape), SAMPLE), shape)
 
 
 def measure_errors(ours: Array, theirs: Array, axis: int | None, masks: bool = False) -> Errors:
@@ -127,7 +133,8 @@ def measure_errors(ours: Array, theirs: Array, axis: int | None, masks: bool = F
 def _sums(a: Array, b: Array, masks: bool) -> tuple[Array, float]:
     """For each channel: of a², of (b − a)² and of a(b − a). Then the largest difference."""
     with np.errstate(all="ignore"):
-        if a.dtype.kind in "iu" or 8 in (a.itemsize, b.itemsize):
+        # float32 holds small integers exactly.
+        if (a.dtype.kind in "iu" and a.itemsize > 2) or 8 in (a.itemsize, b.itemsize):
             return _careful_sums(a.astype(float), b.astype(float), masks)
         a, b = a.astype(np.float32, copy=False), b.astype(np.float32, copy=False)
         gap = b - a

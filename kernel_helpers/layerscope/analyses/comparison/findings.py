@@ -66,13 +66,12 @@ class Judge:
         }
         told: list[Why] = []
         for row in filter(chosen.__contains__, self._rows):
-            why = explain(self._stretch(row))
+            # A large error may grow by leaps, for no reason of the node's own.
+            may_leap = bool(told) and row.inherited > self._tolerance
+            why = explain(self._stretch(row), row in lasting and not may_leap)
             # Rounding is everywhere, so only its first place is a finding.
             is_echo = any(own.code == why.code or why.is_rounding for own in told)
-            # A large error may grow by leaps, for no reason of the node's own.
-            is_echo |= (
-                bool(told) and why.code == "values-differ" and row.inherited > self._tolerance
-            )
+            is_echo |= may_leap and why.code == "values-differ"
             if why not in told and (why.is_certain or (row in lasting and not is_echo)):
                 told.append(why)
                 yield row, why

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from math import isfinite
 from typing import Any
 
@@ -48,9 +48,13 @@ class Weight:
         if own is None or own.nans or own.infs:
             return None
         blocks = (flat[at : at + PROBE].astype(float) for at in range(0, flat.size, PROBE))
-        wave = np.sin(np.arange(PROBE) ** 2.0)
-        mixture = sum(float(block @ wave[: block.size]) for block in blocks) / flat.size**0.5
+        mixture = sum(float(block @ _wave()[: block.size]) for block in blocks) / flat.size**0.5
         return [float(f"{n:.7g}") for n in (own.mean, own.std, own.min, own.max, mixture)]
+
+
+@cache
+def _wave() -> Array:
+    return np.sin(np.arange(PROBE) ** 2.0)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import json
 import re
 from bisect import bisect_right
 from functools import cache
-from importlib import metadata, resources
+from importlib import resources
 from typing import Any, NamedTuple
 
 from layerscope.core.errors import UsageError
@@ -57,6 +57,8 @@ def release_at(text: str) -> int:
 @cache
 def installed() -> int:
     """Whichever of its distributions that is."""
+    from importlib import metadata  # slow, and a sound model never needs it
+
     names = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-directml", "onnxruntime-openvino")
     found = (own.version for name in names for own in metadata.distributions(name=name))
     return release_at(next(found, releases()[-1]))

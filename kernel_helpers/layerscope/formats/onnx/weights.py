@@ -7,11 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from layerscope.core.dtypes import NAMES, PACKED_BITS, Array, from_stored, stored_size
+from layerscope.core.dtypes import NAMES, PACKED_BITS, Array, dtype_of, from_stored, stored_size
 from layerscope.core.errors import ModelError, UsageError
 from layerscope.core.finding import Finding
 from layerscope.formats.onnx.proto import is_external, pb, stored_tensors
 from layerscope.formats.weight_files import Span, UnreadableError, WeightFiles
+
+# The types whose values a tensor may list as they are.
+PLAIN_FIELDS = {"float32": "float_data", "float64": "double_data", "int64": "int64_data"}
+PLAIN_FIELDS |= dict.fromkeys(("bool", "int8", "uint8", "int16", "uint16", "int32"), "int32_data")
 
 
 def span_of(tensor: pb.TensorProto) -> Span:
@@ -107,6 +111,9 @@ class Weights:
             content = self.read(tensor) if is_external(tensor) else tensor.raw_data
             array = from_stored(content, tensor.data_type, tuple(tensor.dims))
             return array if tensor.data_type in PACKED_BITS else array.copy()
-        from onnx.numpy_helper import to_array
+        if field := PLAIN_FIELDS.get(NAMES[tensor.data_type]):
+            values = np.asarray(getattr(tensor, field))
+            return values.astype(dtype_of(tensor.data_type)).reshape(tuple(tensor.dims))
+        from onnx.numpy_helper import to_array  # Importing it takes half a second.
 
         return to_array(tensor)
