@@ -1,10 +1,9 @@
 """What ResNet-50 costs as Core ML, beside its ONNX export on plain onnxruntime."""
 
-import time
 from functools import partial
 
 import numpy as np
-from jobs import REST_SECONDS, typical
+from jobs import typical
 from measuring import figures, in_turns, job, table
 from models import FOLDER, pictures, torch_module
 
@@ -31,8 +30,7 @@ def converted(name, precision):
     return path
 
 
-def rested(run):
-    time.sleep(REST_SECONDS)
+def milliseconds(run):
     return {"ms": 1000 * typical(run)}
 
 
@@ -49,8 +47,8 @@ def core_ml(_, rounds):
         seen = in_turns(
             rounds,
             opening=partial(figures, job("lowering", path)),
-            plain=partial(rested, plain),
-            ours=partial(rested, partial(ls.load(path).predict, feed)),
+            plain=partial(milliseconds, plain),
+            ours=partial(milliseconds, partial(ls.load(path).predict, feed)),
         )
         rows.append(
             {

@@ -4,6 +4,7 @@ import json
 import statistics
 import sys
 import time
+from functools import partial
 from importlib import import_module
 
 import numpy as np
@@ -17,11 +18,11 @@ def timed(function, *arguments):
     return time.perf_counter() - start
 
 
-def typical(function, *arguments):
-    function(*arguments)
-    first = timed(function, *arguments)
-    more = (timed(function, *arguments) for _ in range(min(int(1 / first), 15)))
-    return statistics.median([first, *more])
+def typical(function):
+    time.sleep(REST_SECONDS)
+    first = timed(function)
+    more = [timed(function) for _ in range(min(int(0.5 / first), 15))]
+    return statistics.median(more or [first])
 
 
 def ours(*modules):
@@ -71,23 +72,29 @@ def compare(reference, candidate, file):
     return two_runs(lambda: lambda feed: ls.compare(reference, candidate, feed), [file])
 
 
-def repeated(model, file):
+def repeated(model, file, rounds):
     """Milliseconds of a run, and of fetching a tensor, beside the plain runtime's."""
     import onnxruntime
 
-    feed, loaded, found = dict(np.load(file)), ours().load(model), {}
+    feed, loaded, runs = dict(np.load(file)), ours().load(model), {}
     for name, level in (("unoptimised", "ORT_DISABLE_ALL"), ("plain", "ORT_ENABLE_ALL")):
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
-        found[name] = typical(onnxruntime.InferenceSession(model, options).run, None, feed)
-    found["predict"] = typical(loaded.predict, feed)
+        runs[name] = partial(onnxruntime.InferenceSession(model, options).run, None, feed)
+    runs["predict"] = partial(loaded.predict, feed)
+    turns = [{name: typical(run) for name, run in runs.items()} for _ in range(int(rounds))]
+    found = {name: statistics.median(turn[name] for turn in turns) for name in runs}
+    fetches = [fetching(loaded, feed) for _ in range(int(rounds))]
+    found["fetch"], found["fetch again"] = map(statistics.median, zip(*fetches, strict=True))
+    return {name: 1000 * seconds for name, seconds in found.items()}
+
+
+def fetching(loaded, feed):
+    """The worse of the last tensor and the largest; then the largest once more."""
     time.sleep(REST_SECONDS)
     tensors = loaded.trace(feed).tensors[len(feed) :]
     largest = max(reversed(tensors), key=lambda tensor: np.prod(tensor.shape))
-    wanted = [tensors[-1], largest]
-    found["fetch"] = max(timed(tensor.numpy) for tensor in wanted)
-    found["fetch again"] = timed(largest.numpy)
-    return {name: 1000 * seconds for name, seconds in found.items()}
+    return max(timed(own.numpy) for own in (tensors[-1], largest)), timed(largest.numpy)
 
 
 def opening(side, model=None):

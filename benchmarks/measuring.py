@@ -25,15 +25,20 @@ def job(name, *arguments):
 
 
 def figures(command):
-    return json.loads(subprocess.check_output(command).splitlines()[-1])
+    return json.loads(_output(command).splitlines()[-1])
 
 
 def wall_seconds(command, allowed=(0,)):
     start = time.perf_counter()
-    done = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    _output(command, allowed, subprocess.DEVNULL)
+    return time.perf_counter() - start
+
+
+def _output(command, allowed=(0,), target=subprocess.PIPE):
+    done = subprocess.run(command, stdout=target, stderr=subprocess.PIPE)
     if done.returncode not in allowed:
         sys.exit(f"{command} failed:\n{done.stderr.decode()[-2000:]}")
-    return time.perf_counter() - start
+    return done.stdout
 
 
 def resident_megabytes(process):

@@ -43,8 +43,7 @@ def traces(cases, rounds):
 def repeats(cases, rounds):
     rows = []
     for case in cases:
-        command = job("repeated", case.path, case.inputs())
-        seen = in_turns(min(rounds, 3), own=lambda c=command: figures(c))["own"]
+        seen = figures(job("repeated", case.path, case.inputs(), rounds))
         rows.append({"Model": case} | {name: f"{ms:.1f}" for name, ms in seen.items()})
     table("Repeated runs and fetches, in ms", rows)
 

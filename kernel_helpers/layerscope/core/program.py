@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from layerscope.core.dtypes import Array
+if TYPE_CHECKING:  # A worker loads its first program before it has numpy.
+    from layerscope.core.dtypes import Array
 
 # The custom operators of a traced program. Each has an integer attribute, `slot`.
 TAP_DOMAIN = "layerscope"
@@ -24,7 +25,7 @@ Pace = Literal["batched", "at once", "in step"]
 Feed = dict[str, Any]
 # What random operators gave, and what a user put in a tensor's place, by slot and occurrence.
 # `None` marks one past the size limit.
-Tape = dict[tuple[int, int], Array | None]
+Tape = dict[tuple[int, int], "Array | None"]
 
 
 # A `Reading` as plain tuples, which are several times quicker to send.
@@ -45,7 +46,7 @@ class Program:
     model: bytes | str = field(repr=False)
     weights_folder: str | None = None
     # By slot. They run in the user's process, and return an array of the dtype that they get.
-    calls: Sequence[Callable[[Array], Array]] = ()
+    calls: Sequence[Callable[["Array"], "Array"]] = ()
     libraries: Sequence[str] = ()  # of custom operators
     # For a tap whose tensor only rearranges another's values, that one's slot.
     copies: Mapping[int, int] = field(default_factory=dict)

@@ -5,7 +5,7 @@ ever grow at the end.
 """
 
 import ctypes
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from ctypes import c_char_p, c_int, c_size_t, c_void_p
 from importlib.util import find_spec
@@ -71,6 +71,8 @@ CUSTOM_OP_FIELDS = 64  # more than any release has; the rest stay null
 ORT_FAIL, LOG_FATAL, DISABLE_ALL = 1, 4, 0
 TYPE_SEQUENCE, TYPE_MAP = 2, 3
 
+Compute = Callable[[int, int], None]  # takes a slot and a kernel context
+
 
 class OrtError(Exception):
     """A status that the runtime returned."""
@@ -131,15 +133,15 @@ class Api:
         finally:
             self.release[kind](pointer)
 
-    def custom_op(self, name: str, outputs: int, compute: Callable[[int, int], None]) -> Any:
-        """An operator with one input of any tensor type, which calls `compute(slot, context)`."""
+    def custom_op(self, name: str, outputs: int, operators: Mapping[str, Compute]) -> Any:
+        """An operator with one input of any tensor type, which calls its entry in `operators`."""
 
         def create_kernel(op: int, api: int, info: int, kernel: int) -> None:
             slot = self.out(self.KernelInfoGetAttribute_int64, info, b"slot", kind=ctypes.c_int64)
             c_void_p.from_address(kernel).value = slot + 1  # A kernel may not be null.
 
         def run_kernel(kernel: int, context: int) -> None:
-            compute(kernel - 1, context)
+            operators[name](kernel - 1, context)
 
         def returning(number: int) -> Any:
             return ctypes.CFUNCTYPE(c_size_t)(lambda: number)

@@ -1,4 +1,4 @@
-"""Runtime sessions whose custom operators call Python."""
+"""Running a session, whose custom operators call Python."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -7,8 +7,8 @@ from ctypes import c_char_p, c_void_p
 from typing import Any, Protocol
 
 from layerscope.core.dtypes import Array, dtype_of
-from layerscope.core.program import CALL, REPLAY, TAP, TAP_DOMAIN, Feed, Program, Tape
-from layerscope.runtime.capi import DISABLE_ALL, LOG_FATAL, Api
+from layerscope.core.program import CALL, REPLAY, TAP, Feed, Tape
+from layerscope.runtime.sessions import Sessions
 from layerscope.runtime.values import Values
 
 
@@ -23,45 +23,15 @@ class Observer(Protocol):
 class TapRuntime:
     """One per process. It runs one program at a time."""
 
-    def __init__(self, call_parent: Callable[[int, Array], Array]) -> None:
+    def __init__(self, sessions: Sessions, call_parent: Callable[[int, Array], Array]) -> None:
         self._call_parent = call_parent
-        self._api = api = Api()
-        self.values = Values(api)
-        self._environment = api.out(api.CreateEnv, LOG_FATAL, b"layerscope")
-        api.DisableTelemetryEvents(self._environment)
-        self._domain = api.out(api.CreateCustomOpDomain, TAP_DOMAIN.encode())
-        api.CustomOpDomain_Add(self._domain, api.custom_op(TAP, 0, self._tap))
-        api.CustomOpDomain_Add(self._domain, api.custom_op(REPLAY, 1, self._replay))
-        api.CustomOpDomain_Add(self._domain, api.custom_op(CALL, 1, self._call))
+        self._api = sessions.api
+        self.values = Values(sessions.api)
+        sessions.operators.update({TAP: self._tap, REPLAY: self._replay, CALL: self._call})
         self._observer: Observer
         self._tape: Tape = {}
         self._taps: Counter[int] = Counter()
         self._replays: Counter[int] = Counter()
-
-    def load(self, program: Program) -> int:
-        api = self._api
-        settings = {
-            # Threads that spin across a short tap save a wake-up. Any longer, and they would take
-            # the processors that statistics need.
-            "session.intra_op.spin_duration_us": "200",
-            "session.force_spinning_stop": "1",
-            "session.prepack.enable_parallel": "1",
-            "session.model_external_initializers_file_folder_path": program.weights_folder,
-        }
-        with api.owned("SessionOptions", api.out(api.CreateSessionOptions)) as options:
-            api.SetSessionGraphOptimizationLevel(options, DISABLE_ALL)
-            api.DisableMemPattern(options)
-            api.AddCustomOpDomain(options, self._domain)
-            for library in program.libraries:
-                api.out(api.RegisterCustomOpsLibrary, options, library.encode())
-            for key, setting in settings.items():
-                if setting:
-                    api.AddSessionConfigEntry(options, key.encode(), setting.encode())
-            model = (program.model, len(program.model))
-            return api.out(api.CreateSessionFromArray, self._environment, *model, options)
-
-    def unload(self, session: int) -> None:
-        self._api.release["Session"](session)
 
     def run(
         self, session: int, feed: Feed, tape: Tape, observer: Observer, outputs: Sequence[str]

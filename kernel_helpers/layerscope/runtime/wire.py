@@ -2,9 +2,24 @@
 
 import pickle
 import struct
+import threading
+from queue import SimpleQueue
 from typing import IO, Any
 
 _COUNT = struct.Struct("<Q")
+
+
+class Parent:
+    """A worker's end of the pipes."""
+
+    def __init__(self, replies: IO[bytes]) -> None:
+        self.requests: SimpleQueue[Any] = SimpleQueue()
+        self._replies = replies
+        self._sending = threading.Lock()
+
+    def send(self, kind: str, content: Any) -> None:
+        with self._sending:
+            send(self._replies, (kind, content))
 
 
 def send(pipe: IO[bytes], message: object) -> None:

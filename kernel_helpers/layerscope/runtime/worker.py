@@ -1,6 +1,6 @@
 """The worker process: it holds runtime sessions and answers requests from its parent.
 
-A request is a method name of `Service` and its arguments. The replies are any number of
+A request is a method name of `Service` or `Runs`, and its arguments. The replies are any number of
 ("batch", ...), ("step", ...) and ("call", ...), then one ("done", result) or ("error", message).
 A step is a batch that waits for an answer. The parent answers a call with an array, or with the
 text of an error.
@@ -11,64 +11,51 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
-from mmap import mmap
-from queue import SimpleQueue
-from typing import IO, Any
+from queue import Empty
+from typing import TYPE_CHECKING, Any
 
-from layerscope.core.dtypes import Array
-from layerscope.core.program import DONE, Feed, Laid, Pace, PlainReading, Program, Tape
+from layerscope.core.program import Feed, Program
 from layerscope.runtime import wire
 from layerscope.runtime.capi import LOG_FATAL, OrtError
-from layerscope.runtime.observers import Catcher, Porter, Recorder
-from layerscope.runtime.tap import TapRuntime
+from layerscope.runtime.sessions import Loaded, Sessions
 
-BATCH_SECONDS = 0.01
+if TYPE_CHECKING:
+    from layerscope.runtime.runs import Runs
+
+IDLE_SECONDS = 0.01
 
 
 class Service:
-    def __init__(self, requests: SimpleQueue[Any], replies: IO[bytes]) -> None:
-        self._requests = requests
-        self._replies = replies
-        self._sending = threading.Lock()
-        self._unanswered = 0  # steps of a stream
-        self._tapped: dict[int, int] = {}
-        self._copies: dict[int, Mapping[int, int]] = {}
+    def __init__(self, parent: wire.Parent) -> None:
+        self._parent = parent
+        self._tapped: dict[int, Loaded] = {}
         self._plain: dict[int, Any] = {}
 
     @cached_property
-    def _runtime(self) -> TapRuntime:
-        return TapRuntime(self._call_parent)
+    def sessions(self) -> Sessions:
+        return Sessions()
 
-    def _send(self, kind: str, content: Any) -> None:
-        with self._sending:
-            wire.send(self._replies, (kind, content))
+    @cached_property
+    def runs(self) -> "Runs":
+        """Importing numpy is half of a worker's start, so it happens beside something else."""
+        from layerscope.runtime.runs import Runs
 
-    def _await_answers(self, leaving: int = 0) -> None:
-        while self._unanswered > leaving:
-            self._requests.get()
-            self._unanswered -= 1
-
-    def _call_parent(self, slot: int, array: Array) -> Array:
-        self._await_answers()
-        self._send("call", (slot, array))
-        answer: Array | str = self._requests.get()
-        if isinstance(answer, str):
-            raise OrtError(answer)
-        return answer
-
-    def prepare(self) -> TapRuntime:
-        """Load the runtime's library now: the parent is still reading the model."""
-        return self._runtime
+        gc.freeze()  # or each collection would walk through all of numpy
+        return Runs(self._parent, self.sessions, self._tapped)
 
     def ping(self) -> bool:
         return True
 
     def load_tapped(self, program: Program) -> None:
-        self._tapped[program.key] = self._runtime.load(program)
-        self._copies[program.key] = program.copies
+        sessions = self.sessions
+        importing = threading.Thread(target=lambda: self.runs)
+        importing.start()
+        try:
+            self._tapped[program.key] = sessions.load(program)
+        finally:
+            importing.join()
 
     def load_plain(self, program: Program) -> None:
         import onnxruntime
@@ -89,64 +76,13 @@ class Service:
     def unload(self, keys: list[int]) -> None:
         for key in keys:
             self._plain.pop(key, None)
-            self._copies.pop(key, None)
             if key in self._tapped:
-                self._runtime.unload(self._tapped.pop(key))
+                self.sessions.unload(self._tapped.pop(key))
 
     def predict(self, key: int, feed: Feed) -> dict[str, Any]:
         session = self._plain[key]
         names = [output.name for output in session.get_outputs()]
         return dict(zip(names, session.run(None, feed), strict=True))
-
-    def record(self, key: int, feed: Feed, tape: Tape, pace: Pace) -> None:
-        def send(readings: list[PlainReading], drawn: Tape) -> None:
-            self._send("step" if pace == "in step" else "batch", (readings, drawn))
-            if pace == "in step":
-                self._requests.get()
-
-        recorder = Recorder(self._runtime.values, send, pace, self._copies[key])
-        ended = threading.Event()
-
-        def flush_until_ended() -> None:
-            # On a thread of its own, so that readings leave while a slow node runs.
-            while pace == "batched" and not ended.wait(BATCH_SECONDS):
-                recorder.flush()
-
-        flusher = threading.Thread(target=flush_until_ended)
-        flusher.start()
-        try:
-            self._runtime.run(self._tapped[key], feed, tape, recorder, [DONE])
-        finally:
-            ended.set()
-            flusher.join()
-            recorder.flush()
-
-    def fetch(self, key: int, feed: Feed, tape: Tape, slot: int, occurrence: int) -> Any:
-        catcher = Catcher(self._runtime.values, slot, occurrence)
-        try:
-            self._runtime.run(self._tapped[key], feed, tape, catcher, [DONE])
-        except OrtError:
-            if catcher.caught is None:
-                raise
-        return catcher.caught
-
-    def stream(self, key: int, feed: Feed, tape: Tape, slots: set[int], path: str) -> None:
-        def serve(laid: list[Laid]) -> None:
-            self._send("step", laid)
-            self._unanswered += 1
-            self._await_answers(leaving=1)
-
-        with open(path, "r+b") as file, mmap(file.fileno(), 0) as tray:
-            porter = Porter(self._runtime.values, slots, tray, serve)
-            try:
-                self._runtime.run(self._tapped[key], feed, tape, porter, [DONE])
-            finally:
-                porter.flush()
-                self._await_answers()
-
-    def fetch_outputs(self, key: int, feed: Feed, tape: Tape, names: list[str]) -> dict[str, Any]:
-        blind = Catcher(self._runtime.values, slot=-1, occurrence=0)
-        return self._runtime.run(self._tapped[key], feed, tape, blind, names)
 
     def infer_types(self, model: bytes) -> bytes:
         from onnx.shape_inference import infer_shapes
@@ -157,32 +93,38 @@ class Service:
         # Ctrl-C reaches the whole process group. It should end a busy worker and spare an idle one.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         try:
-            reply = ("done", getattr(self, method)(*arguments))
+            reply = (
+                "done",
+                (getattr(self, method, None) or getattr(self.runs, method))(*arguments),
+            )
         except Exception as error:
             reply = ("error", str(error) or repr(error))
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        self._send(*reply)
+        self._parent.send(*reply)
 
 
-def _listen(requests: SimpleQueue[Any]) -> None:
+def _listen(parent: wire.Parent) -> None:
     try:
         while True:
-            requests.put(wire.receive(sys.stdin.buffer))
+            parent.requests.put(wire.receive(sys.stdin.buffer))
     finally:
         os._exit(0)  # The parent is gone: leave at once, even in the middle of a run.
 
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    requests: SimpleQueue[Any] = SimpleQueue()
-    service = Service(requests, os.fdopen(os.dup(1), "wb"))
+    parent = wire.Parent(os.fdopen(os.dup(1), "wb"))
+    service = Service(parent)
     os.dup2(2, 1)  # Whatever the runtime prints must stay out of the replies.
-    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
-    with suppress(OrtError):  # The first request that needs it will report this.
-        service.prepare()
-    gc.freeze()  # or each collection would walk through all of numpy
+    threading.Thread(target=_listen, args=(parent,), daemon=True).start()
+    with suppress(OrtError):  # The first request that needs the runtime will report this.
+        service.sessions  # noqa: B018
+        with suppress(Empty):
+            while True:
+                service.answer(*parent.requests.get(timeout=IDLE_SECONDS))
+        service.runs  # noqa: B018  The parent is still reading the model.
     while True:
-        service.answer(*requests.get())
+        service.answer(*parent.requests.get())
 
 
 if __name__ == "__main__":
