@@ -82,11 +82,13 @@ def repeated(model, file, rounds):
         options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
         runs[name] = partial(onnxruntime.InferenceSession(model, options).run, None, feed)
     runs["predict"] = partial(loaded.predict, feed)
-    turns = [{name: typical(run) for name, run in runs.items()} for _ in range(int(rounds))]
-    found = {name: statistics.median(turn[name] for turn in turns) for name in runs}
-    fetches = [fetching(loaded, feed) for _ in range(int(rounds))]
-    found["fetch"], found["fetch again"] = map(statistics.median, zip(*fetches, strict=True))
-    return {name: 1000 * seconds for name, seconds in found.items()}
+    for run in [*runs.values()] * 2:  # The runtime plans its memory in the second run.
+        run()
+    turns = [
+        {name: typical(run) for name, run in runs.items()} | fetching(loaded, feed)
+        for _ in range(int(rounds))
+    ]
+    return {name: 1000 * statistics.median(turn[name] for turn in turns) for name in turns[0]}
 
 
 def fetching(loaded, feed):
@@ -94,7 +96,8 @@ def fetching(loaded, feed):
     time.sleep(REST_SECONDS)
     tensors = loaded.trace(feed).tensors[len(feed) :]
     largest = max(reversed(tensors), key=lambda tensor: np.prod(tensor.shape))
-    return max(timed(own.numpy) for own in (tensors[-1], largest)), timed(largest.numpy)
+    worst = max(timed(own.numpy) for own in (tensors[-1], largest))
+    return {"fetch": worst, "fetch again": timed(largest.numpy)}
 
 
 def opening(side, model=None):

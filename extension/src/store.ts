@@ -2,7 +2,7 @@
 import { foldedNodes } from "./graph/folding";
 import { ancestors, type Group, type Item } from "./graph/items";
 import { type GraphNode, type GraphValue, ModelGraph } from "./graph/model";
-import { buildScene, type Scene, type View } from "./graph/scene";
+import { buildScene, layOutAhead, type Scene, type View } from "./graph/scene";
 import { Tree } from "./graph/tree";
 import { Highlights } from "./highlights";
 import type {
@@ -17,6 +17,9 @@ import type {
 } from "./protocol";
 
 export type Selection = GraphNode | GraphValue | Group | undefined;
+const SLICE_MS = 6;
+const AHEAD_AFTER_MS = 500;
+
 /** Who made a selection. The others bring it into view. */
 export type Origin = "diagram" | "netron" | "kernel" | "link";
 
@@ -122,6 +125,19 @@ export class Store {
     return buildScene(this.tree.root, { open, textWidth: this.textWidth });
   }
 
+  /** In short slices, which leave the page free. */
+  layOutAhead(): void {
+    const { tree, open, textWidth } = this;
+    const steps = layOutAhead(tree.root, { open, textWidth });
+    const slice = () => {
+      const end = performance.now() + SLICE_MS;
+      while (tree === this.tree && !this.signal.aborted && !steps.next().done) {
+        if (performance.now() > end) return void setTimeout(slice, SLICE_MS);
+      }
+    };
+    setTimeout(slice, AHEAD_AFTER_MS);
+  }
+
   toggle(group: Group): void {
     if (!this.open.delete(group.key)) this.open.add(group.key);
     this.emit("structure", { anchor: group.key });
@@ -175,6 +191,7 @@ export class Store {
   private refold(): void {
     this.folded = foldedNodes(this.graph, this.pinned, this.showArithmetic);
     this.tree = new Tree(this.graph, this.folded);
+    this.layOutAhead();
   }
 
   private receive(event: KernelEvent): void {

@@ -1,7 +1,14 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { LONGEST_SPAN } from "../src/graph/layout";
-import { buildScene, overlap, type Rect, type Scene, type Shape } from "../src/graph/scene";
+import {
+  buildScene,
+  layOutAhead,
+  overlap,
+  type Rect,
+  type Scene,
+  type Shape,
+} from "../src/graph/scene";
 import type { Tree } from "../src/graph/tree";
 import { randomLines, seeded, treeOf } from "./graphs";
 
@@ -91,4 +98,18 @@ test("a graph with a cycle, or with nothing, still draws", () => {
   assert.equal(ofKind(cyclic, "box").length, 4);
   assert.ok(cyclic.shapes.every(({ x, y }) => Number.isFinite(x + y)));
   assert.deepEqual(sceneOf(treeOf([], [])).shapes, []);
+});
+
+test("kept layouts draw what a new tree draws", () => {
+  const places = ({ shapes }: Scene) => shapes.map((s) => [s.kind, s.x, s.y, s.width, s.height]);
+  const newTree = () => treeOf(randomLines(1, 90), ["t90"]);
+  const used = newTree();
+  Array.from(layOutAhead(used.root, { open: new Set(), textWidth: (text) => text.length * 7 }));
+  for (let seed = 0; seed < 30; seed++) {
+    const [kept, fresh] = [used, newTree()].map((tree) => {
+      const random = seeded(seed);
+      return places(sceneOf(tree, () => random(4) > 0));
+    });
+    assert.deepEqual(kept, fresh);
+  }
 });

@@ -9,6 +9,7 @@ const BOX_HEIGHT = 24;
 const GROUP_HEIGHT = 30;
 const LONGEST_TITLE = 30;
 const LONGEST_SUBTITLE = 18;
+const KEPT_FORMS = 4;
 
 export interface Rect {
   x: number;
@@ -35,7 +36,7 @@ export interface Scene {
 
 export interface View {
   /** The keys of the open groups. */
-  open: Set<string>;
+  open: Pick<Set<string>, "has">;
   textWidth(text: string, style: "title" | "subtitle"): number;
 }
 
@@ -98,8 +99,7 @@ function drawBox(item: Item, leaving: GraphValue[], view: View): Drawing {
   return { width, height, ports, emit };
 }
 
-function drawFrame(group: Group, view: View): Drawing {
-  const level = drawLevel(group, view);
+function drawFrame(group: Group, level: Drawing, view: View): Drawing {
   const { title, subtitle, width: textWidth } = caption(group, view);
   const width = Math.max(level.width + 2 * FRAME_PADDING, textWidth);
   const above = HEADER_HEIGHT + (group.reads.length > 0 ? 0 : FRAME_PADDING / 2);
@@ -112,8 +112,33 @@ function drawFrame(group: Group, view: View): Drawing {
   return { width, height, ports: level.ports, emit };
 }
 
+/** A level changes only with the levels that are open in it, so its latest few forms are kept. */
+const keptLevels = new WeakMap<Group, { inner: Map<Item, Drawing>; drawing: Drawing }[]>();
+
 function drawLevel(group: Group, view: View): Drawing {
-  const isOpen = (item: Item): item is Group => item.kind === "group" && view.open.has(item.key);
+  const inner = new Map<Item, Drawing>();
+  for (const item of group.children) {
+    if (item.kind === "group" && view.open.has(item.key)) inner.set(item, drawLevel(item, view));
+  }
+  const kept = keptLevels.get(group) ?? [];
+  const same = kept.find(
+    (old) =>
+      old.inner.size === inner.size && [...inner].every(([item, d]) => old.inner.get(item) === d),
+  );
+  const latest = same ?? { inner, drawing: layOutLevel(group, inner, view) };
+  keptLevels.set(group, [latest, ...kept.filter((old) => old !== same)].slice(0, KEPT_FORMS));
+  return latest.drawing;
+}
+
+/** Lays out every group fully open, one at each step, so that opening it later is instant. */
+export function* layOutAhead(group: Group, view: View): Generator<void> {
+  for (const item of group.children) if (item.kind === "group") yield* layOutAhead(item, view);
+  drawLevel(group, { ...view, open: { has: () => true } });
+  yield;
+}
+
+function layOutLevel(group: Group, inner: Map<Item, Drawing>, view: View): Drawing {
+  const isOpen = (item: Item) => inner.has(item);
   const read = new Set([...group.writes, ...group.children.flatMap((child) => child.reads)]);
   const wires = new Map<GraphValue, Wire<GraphValue>>();
   const gates = new Map<GraphValue, Block>();
@@ -129,7 +154,9 @@ function drawLevel(group: Group, view: View): Drawing {
   for (const item of group.children) {
     const used = item.writes.filter((value) => read.has(value));
     const leaving = used.length > 0 ? used : item.writes.slice(0, 1);
-    const drawing = isOpen(item) ? drawFrame(item, view) : drawBox(item, leaving, view);
+    const level = inner.get(item);
+    const drawing =
+      level && item.kind === "group" ? drawFrame(item, level, view) : drawBox(item, leaving, view);
     const pin = item.kind === "input" && !group.parent ? "top" : undefined;
     const block: Block = { width: drawing.width, height: drawing.height, x: 0, y: 0, pin };
     placed.set(block, { item, drawing });

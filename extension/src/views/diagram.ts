@@ -59,6 +59,7 @@ export class Diagram {
     this.camera.attach(surface, touch, (target, spot) => this.click(target, spot));
     surface.addEventListener("keydown", (event) => this.press(event));
     this.painted = this.watchSize(surface);
+    void this.painted.then(() => store.layOutAhead());
 
     store.on("structure", ({ anchor }) => this.rebuild(anchor));
     store.on("run", () => this.repaint());

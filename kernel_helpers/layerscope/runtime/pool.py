@@ -21,6 +21,7 @@ from layerscope.runtime import wire
 
 IDLE_WORKERS = 2
 PULSE_SECONDS = 0.1
+PIPE_BYTES = 1 << 20  # the most that Linux gives any user
 ENVIRONMENT = {
     "ORT_DISABLE_TELEMETRY": "1",
     # Statistics work on small blocks, where more BLAS threads only get in the way.
@@ -59,6 +60,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._errors,
+            pipesize=PIPE_BYTES,
             env=os.environ | ENVIRONMENT | {"PYTHONPATH": path},
         )
         self._requests = cast(IO[bytes], self.process.stdin)
