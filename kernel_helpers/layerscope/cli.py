@@ -38,6 +38,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(json.dumps({"error": str(error), "failure": finding and finding.to_json()}))
         print(f"layerscope: {error}", file=sys.stderr)
         return MODEL_FAULT if finding else MISUSE
+    except MemoryError:
+        print("layerscope: There is not enough memory.", file=sys.stderr)
+        return MISUSE
     except BrokenPipeError:  # `| head` has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0

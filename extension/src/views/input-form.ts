@@ -84,7 +84,7 @@ async function sendPicture(store: Store, input: string, file: File): Promise<voi
 function pictureRows(store: Store, { name, settings }: PreparedInput): HTMLElement[] {
   const file = field(
     `Picture for ${name}`,
-    { type: "file", accept: "image/*", hidden: "" },
+    { type: "file", accept: "image/*,.heic,.heif", hidden: "" },
     (own) => {
       if (own.files?.[0]) void sendPicture(store, name, own.files[0]);
     },

@@ -7,7 +7,7 @@ from dataclasses import replace
 from layerscope.analyses.seen import Cause
 from layerscope.core.finding import Finding
 from layerscope.core.graph import Node, Value
-from layerscope.core.text import list_text, names_text
+from layerscope.core.text import amount_text, list_text, names_text
 from layerscope.formats.rules import finding_at
 from layerscope.runtime.engine import Fault
 
@@ -35,6 +35,15 @@ def cause_in(message: str) -> str:
     return " ".join(message.split()).rstrip(".")
 
 
+def _lack_of_memory(message: str) -> Cause | None:
+    found = re.search(r"Failed to allocate memory\D*(\d+)?|bad.alloc|MemoryError", message)
+    if not found:
+        return None
+    wanted = amount_text(int(found[1]), "B") if found[1] else "what it needs"
+    fix = "If that size is meant, try a smaller input. If not, follow its inputs upstream."
+    return Cause(f"the system cannot give it {wanted}", fix)
+
+
 def node_failure(
     nodes: Sequence[Node],
     fault: Fault,
@@ -50,6 +59,8 @@ def node_failure(
     if fault.crashed:
         code, outcome = "runtime-crash", "crashes the runtime"
         fix = "Look at the values that reach it. An application would crash here too."
+    elif lack := _lack_of_memory(runtime_message):
+        code, outcome, fix, cause = "out-of-memory", "runs out of memory", lack.fix, lack
     elif fault.loading and "is not a registered" in runtime_message:
         code, outcome = "unknown-operator", "is refused by the runtime"
         fix = "The runtime lacks this operator. Export without it, or truncate the model before it."
@@ -80,6 +91,9 @@ def model_failure(fault: Fault, runtime_message: str) -> Finding:
         message = f"The process that ran the model was ended from outside ({cause})."
         fix = "The system does this when memory runs out. Try a smaller input."
         return Finding("runtime-killed", message, fix, runtime_message=runtime_message)
+    if _lack_of_memory(runtime_message):
+        message, fix = "The runtime runs out of memory.", "Try a smaller input, or free some."
+        return Finding("out-of-memory", message, fix, runtime_message=runtime_message)
     code = "runtime-crash" if fault.crashed else "model-refused" if fault.loading else "run-failed"
     outcome = "crashes on" if fault.crashed else "refuses" if fault.loading else "cannot run"
     return Finding(

@@ -34,7 +34,7 @@ from layerscope.core.text import count_text, names_text
 from layerscope.formats.source import Original, PlainProgram, Programs, Skip, Source, TappedProgram
 from layerscope.inputs.feed import Inputs, prepare_inputs
 from layerscope.inputs.labels import LabelSource
-from layerscope.inputs.made_up import left_out
+from layerscope.inputs.made_up import left_out, verify_modest
 from layerscope.runtime import engine
 
 State = dict[str, Any]
@@ -68,6 +68,7 @@ class Model(Reported):
 
     def make_state(self) -> State:
         """Zeros for each of the `states`, by name."""
+        verify_modest(self.states, {})
         return {port.name: left_out(port.type) for port in self.states}
 
     @property
@@ -350,8 +351,10 @@ class Model(Reported):
                 else:
                     outputs = engine.predict(plain.program, feed, pulse)
         except engine.Fault as fault:
+            self.source.verify_unchanged()
             message = plain.blame(str(fault)).message
             raise ModelError(self._explain(fault, message, inputs, trace)) from None
+        self.source.verify_unchanged()
         return plain.results(outputs)
 
     def _trace_quietly(self, inputs: Inputs | None = None) -> Trace:

@@ -1,7 +1,8 @@
 """Getting a traced tensor's value back, by running again as far as its tap."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -32,7 +33,11 @@ class Replay:
         key = (value, occurrence)
         with self._lock:
             fetched = self._fetched
-            content = fetched.pop(key) if key in fetched else self._run(tapped, value, occurrence)
+            if key in fetched:
+                content = fetched.pop(key)
+            else:
+                with self._repeating(value):
+                    content = self._run(tapped, value, occurrence)
             room = CACHE_BYTES - _size(content) - sum(map(_size, fetched.values()))
             while room < 0 and fetched:
                 room += _size(fetched.pop(next(iter(fetched))))
@@ -40,13 +45,15 @@ class Replay:
         return content
 
     def stream(self, tapped: TappedProgram, tensors: Sequence[Seen]) -> Stream:
-        self._verify_repeatable(tensors[0].value)
         values = self._source.graph.values
         sizes = {
             tensor.value.index: size_of((tensor.iterations or [tensor])[0]) for tensor in tensors
         }
         try:
-            with progress(lambda: f"reading the tensors of {self._source.name}") as pulse:
+            with (
+                self._repeating(tensors[0].value),
+                progress(lambda: f"reading the tensors of {self._source.name}") as pulse,
+            ):
                 for slot, array in engine.stream(
                     tapped.program, self.feed, self.tape, sizes, pulse
                 ):
@@ -55,16 +62,22 @@ class Replay:
             if fault.crashed:  # Any other is the one that ended the trace.
                 raise ModelError(model_failure(fault, str(fault))) from None
 
-    def _verify_repeatable(self, value: Value) -> None:
+    @contextmanager
+    def _repeating(self, value: Value) -> Iterator[None]:
         self._source.verify_unchanged()
         if any(drawn is None for drawn in self.tape.values()):
             raise UsageError(
                 f"`{value.name}` cannot be fetched: the run drew more random numbers than a trace "
                 "keeps, so it cannot be repeated. Trace a smaller input."
             )
+        try:
+            yield
+        except (engine.Fault, ModelError):
+            self._source.verify_unchanged()
+            raise
+        self._source.verify_unchanged()
 
     def _run(self, tapped: TappedProgram, value: Value, occurrence: int) -> Any:
-        self._verify_repeatable(value)
         try:
             with progress(lambda: f"fetching {value.name}") as pulse:
                 run = (self.feed, self.tape)

@@ -17,7 +17,13 @@ from layerscope.api.diff import Diff
 from layerscope.api.loading import load_for
 from layerscope.api.tables import Report, Reported
 from layerscope.api.tensor import Tensor
-from layerscope.core.files import PathLike, existing_file, file_to_write, written_atomically
+from layerscope.core.files import (
+    PathLike,
+    existing_file,
+    file_to_write,
+    local_path,
+    written_atomically,
+)
 from layerscope.core.text import count_text, list_text
 
 PACKAGES = (
@@ -112,7 +118,7 @@ def assert_snapshot(source: Any, path: PathLike, inputs: Any = None) -> None:
     now = snapshot(source, inputs)
     if os.environ.get(UPDATE) == "1":
         now.save(path)
-    elif not os.path.lexists(os.path.expanduser(path)):
+    elif not os.path.lexists(local_path(path)):
         raise AssertionError(
             f"There was no snapshot, so `{now.save(path)}` was written. Commit it."
         )

@@ -20,7 +20,7 @@ from layerscope.api.tables import Report, Table, Tabular
 from layerscope.api.tensor import json_safe
 from layerscope.api.twin_runs import load_both
 from layerscope.core.errors import UsageError
-from layerscope.core.files import existing_file
+from layerscope.core.files import existing_file, local_path
 from layerscope.core.text import count_text, number_text, share_text, shortened
 from layerscope.inputs.arrays import ARRAY_SUFFIXES
 from layerscope.inputs.feed import is_picture
@@ -129,7 +129,7 @@ def sweep(
 
 def _listed(inputs: Any) -> Iterable[Any]:
     if isinstance(inputs, str | os.PathLike):
-        folder = Path(os.path.expanduser(inputs))
+        folder = Path(local_path(inputs))
         if not folder.is_dir():
             raise UsageError(f"`{inputs}` is no folder. Give one, or a list of inputs.")
         return [
@@ -149,7 +149,7 @@ def _tasks(
     items: Iterable[Any], inputs: Any, preparation: dict[str, Any], rows: list[Verdict]
 ) -> Iterator[tuple[str, Any]]:
     """A label and an input. One whose file cannot be read goes straight to `rows`."""
-    home = os.path.expanduser(inputs) if isinstance(inputs, str | os.PathLike) else None
+    home = local_path(inputs) if isinstance(inputs, str | os.PathLike) else None
     for at, item in enumerate(items):
         path = item.source if isinstance(item, ImageInput) else item
         label = f"#{at}"
@@ -168,7 +168,9 @@ def _sendable(item: Any, preparation: dict[str, Any]) -> Any:
         return replace(item, source=_sendable(item.source, {}))
     prepares = bool(preparation) and is_picture(item)
     # Any other text is the value of a string input.
-    is_named = isinstance(item, str) and (item.lower().endswith(SUFFIXES) or os.path.isfile(item))
+    is_named = isinstance(item, str) and (
+        item.lower().endswith(SUFFIXES) or os.path.isfile(local_path(item))
+    )
     if is_named or isinstance(item, os.PathLike):
         file = existing_file(item)
         item = SentFile(file.name, file.read_bytes())

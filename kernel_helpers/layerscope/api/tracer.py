@@ -110,6 +110,8 @@ class Tracer:
         while not (trace.stop_wanted or stop.released.wait(PULSE_SECONDS)):
             pass
         self._tell(stop.replaced)
+        if not trace.stop_wanted:
+            self._source.verify_unchanged()
         if trace.stop_wanted:
             raise StoppedError("The run was stopped.")
 
@@ -181,12 +183,13 @@ class Tracer:
             if self._debugger and news and pace == "in step":
                 self._pause_for(self._debugger, news[-1])
 
-        self._latest = None
+        self._latest, fault = None, None
         try:
             engine.record(tapped.program, replay.feed, replay.tape, take, self._pulse, pace)
-        except Fault as fault:
-            return fault
-        return None
+        except Fault as error:
+            fault = error
+        self._source.verify_unchanged()  # The runtime maps the weights, so it sees a rewrite.
+        return fault
 
     def _pause_for(self, debugger: Debugger, tensor: Tensor) -> None:
         replaced = []

@@ -23,7 +23,7 @@ from layerscope.core.text import names_text
 from layerscope.inputs.arrays import find_mismatch
 from layerscope.inputs.feed import Inputs, is_picture
 from layerscope.inputs.layout import picture_layout
-from layerscope.inputs.made_up import left_out, make_up
+from layerscope.inputs.made_up import make_up, may_be_left_out, verify_modest
 from layerscope.inputs.prepared import PreparedInput
 from layerscope.runtime.pool import POOL
 
@@ -50,7 +50,7 @@ def paired_inputs(reference: Model, candidate: Model) -> dict[Value, Value]:
     """For each input of the candidate, the reference's."""
 
     def misfit(ours: Value, theirs: Value) -> float:
-        if ours.type.kind != theirs.type.kind or left_out(theirs.type) is not None:
+        if ours.type.kind != theirs.type.kind or may_be_left_out(theirs.type):
             return inf
         sides = [
             sorted(n for n in port.shape or () if isinstance(n, int) and n > 1)
@@ -153,6 +153,7 @@ def _open_sizes(model: Model) -> int:
 
 def _made_up_picture(*ports: Value) -> Image.Image:
     image = next(port for port in ports if port.type.colours)
+    verify_modest([image], {})
     height, width = make_up(image, {}).shape[-2:]
     return Image.fromarray(np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8))
 
@@ -162,7 +163,7 @@ def _carried(leader: Model, inputs: Inputs, follower: Model) -> Inputs:
     if lone := [
         port.name
         for port in follower.inputs
-        if port not in ports and left_out(port.type) is None and port.type.kind != "optional"
+        if port not in ports and not may_be_left_out(port.type) and port.type.kind != "optional"
     ]:
         raise UsageError(
             f"{follower.name} takes {names_text(lone)}, and {leader.name} has no such input. "

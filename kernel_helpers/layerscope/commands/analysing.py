@@ -10,7 +10,7 @@ from typing import Any
 from layerscope.commands.arguments import Call, Parser, add_inputs, add_preparation
 from layerscope.commands.verb import Outcome, Verb
 from layerscope.core.errors import UsageError
-from layerscope.core.files import derived_name
+from layerscope.core.files import derived_name, local_path
 
 
 def _add_tolerance(parser: Parser) -> None:
@@ -118,7 +118,9 @@ def _sweep(call: Call) -> Outcome:
 
     options = call.options
     items = [call.resolve(word) for word in options.items]
-    is_whole = len(items) == 1 and not (isinstance(items[0], str) and Path(items[0]).is_file())
+    is_whole = len(items) == 1 and not (
+        isinstance(items[0], str) and Path(local_path(items[0])).is_file()
+    )
     with _executor(options.executor and call.resolve(options.executor)) as executor:
         found = sweep(
             call.model(),

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from layerscope.api.loading import is_module, load
 from layerscope.core.errors import UsageError
-from layerscope.core.files import is_package
+from layerscope.core.files import is_package, local_path
 
 if TYPE_CHECKING:
     from layerscope.api.model import Model
@@ -113,7 +113,7 @@ class Call:
         named, unnamed = {}, [*self.extra_inputs]
         for word in self.options.inputs:
             name = max((n for n in ports if word.startswith(f"{n}=")), key=len, default=None)
-            if name is None and "=" in word and not os.path.exists(os.path.expanduser(word)):
+            if name is None and "=" in word and not os.path.exists(local_path(word)):
                 assign(graph, {word.partition("=")[0]: None})  # Raises, naming the real inputs.
             if name is None:
                 unnamed.append(self.resolve(word))

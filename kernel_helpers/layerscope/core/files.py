@@ -2,25 +2,43 @@
 
 import os
 import re
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
+from unicodedata import normalize
 
 from layerscope.core.errors import MissingFileError, UsageError
 
 PathLike = str | os.PathLike[str]
 
 
+def local_path(path: PathLike) -> str:
+    """With `~` filled in, and spelled as this disk has it.
+
+    A path from Windows has backslashes, and macOS may store an accent as a character of its own.
+    """
+    given = os.fspath(path)
+    spellings = (given, given.replace("\\", "/"))
+    forms = [*spellings, *(normalize(form, own) for own in spellings for form in ("NFC", "NFD"))]
+    expanded = list(map(os.path.expanduser, forms))
+    in_a_folder = (own for own in expanded if os.path.isdir(os.path.dirname(own)))
+    return next(chain(filter(os.path.lexists, expanded), in_a_folder), expanded[0])
+
+
 def existing_file(path: PathLike) -> Path:
-    file = Path(os.path.expanduser(path))
+    file = Path(local_path(path))
     if os.path.isdir(file):
         raise UsageError(f"`{path}` is a folder, not a file.")
+    if os.path.islink(file) and not os.path.exists(file):
+        raise MissingFileError(f"`{path}` is a link to `{os.readlink(file)}`, which is not there.")
     if not os.path.isfile(file):
         where = "" if file.is_absolute() else f" in `{Path.cwd()}`"
-        raise MissingFileError(f"There is no file `{path}`{where}.")
+        # In Python, "C:\new" holds a line break.
+        hint = "" if os.fspath(path).isprintable() else ' Write backslashes as r"C:\\new".'
+        raise MissingFileError(f"There is no file `{path}`{where}.{hint}")
     if not os.access(file, os.R_OK):
         raise UsageError(f"You have no permission to read `{path}`.")
     return file.absolute()
@@ -28,7 +46,7 @@ def existing_file(path: PathLike) -> Path:
 
 def existing_model(path: PathLike) -> Path:
     """A file, or a folder that is a Core ML model."""
-    folder = Path(os.path.expanduser(path))
+    folder = local_path(path)
     return Path(os.path.abspath(folder)) if is_package(folder) else existing_file(path)
 
 
@@ -43,7 +61,7 @@ def derived_name(original: str, how: str, suffix: str) -> str:
 
 
 def file_to_write(path: PathLike, may_be_package: bool = False) -> Path:
-    expanded = os.path.expanduser(path)
+    expanded = local_path(path)
     if may_be_package and Path(expanded).suffix.lower() == ".mlpackage":
         return Path(expanded)
     if os.path.isdir(expanded) or not os.path.basename(expanded):
@@ -54,7 +72,7 @@ def file_to_write(path: PathLike, may_be_package: bool = False) -> Path:
 @contextmanager
 def written_atomically(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is whole."""
-    draft = path.with_name(f".{secrets.token_hex(6)}.partial")
+    draft = path.with_name(f".{os.urandom(6).hex()}.partial")
     try:
         with open(draft, "xb") as file:
             yield file
@@ -69,7 +87,7 @@ def written_atomically(path: Path) -> Iterator[BinaryIO]:
 @contextmanager
 def folder_written_atomically(path: Path) -> Iterator[Path]:
     """A folder that takes the place of `path` only once it is whole."""
-    draft, old = (path.with_name(f".{secrets.token_hex(6)}.{end}") for end in ("partial", "old"))
+    draft, old = (path.with_name(f".{os.urandom(6).hex()}.{end}") for end in ("partial", "old"))
     try:
         draft.mkdir()
         yield draft

@@ -7,6 +7,7 @@ from google.protobuf.message import DecodeError
 
 from layerscope.core.errors import ModelError
 from layerscope.core.finding import Finding
+from layerscope.formats.limits import MOST_DEPTH
 from layerscope.formats.wire_format import Buffer, CutShortError, sized_fields
 
 CONVERT = "Convert it to ONNX or Core ML first."
@@ -39,9 +40,15 @@ SIGNS = [
 
 def unreadable(label: str, format_name: str, data: Buffer, reason: str) -> ModelError:
     """`reason` is the parser's, for when the bytes tell no more."""
+    if re.search("MaxDepth|levels of nesting", reason):
+        message = f"The parts of `{label}` are nested over {MOST_DEPTH} deep, protobuf's limit."
+        return ModelError(Finding("too-large", message, "No runtime can read it either."))
     head = data[:4096]
     what, fix = next(((w, f) for sign, w, f in SIGNS if re.match(sign, head)), ("", AGAIN))
-    reason = f"it is {what}" if what else reason
+    if what:
+        reason = f"it is {what}"
+    elif reason.startswith("Error parsing"):
+        reason = "it is damaged, or another kind of file"
     if not head:
         reason = "it is empty"
     elif not what and head.startswith(b"\x08"):  # Both formats begin with their version.

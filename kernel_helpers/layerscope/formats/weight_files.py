@@ -1,14 +1,13 @@
 """The files that hold a model's large tensors."""
 
 import os
-import shutil
-import tempfile
-import weakref
 from pathlib import Path
 from typing import NamedTuple
 
 from layerscope.core.errors import ModelError
+from layerscope.core.files import local_path
 from layerscope.core.finding import Finding
+from layerscope.core.scratch import TemporaryFolder
 
 
 class Span(NamedTuple):
@@ -19,14 +18,6 @@ class Span(NamedTuple):
 
 class UnreadableError(Exception):
     """An external tensor cannot be read. Its arguments are a finding's code, message and fix."""
-
-
-class TemporaryFolder:
-    """A folder that lasts as long as this object."""
-
-    def __init__(self) -> None:
-        self.path = Path(tempfile.mkdtemp(prefix="layerscope-")).resolve()
-        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
 def _signature(file: Path) -> tuple[int, ...] | None:
@@ -40,16 +31,17 @@ def _signature(file: Path) -> tuple[int, ...] | None:
 class WeightFiles:
     """Finds the file behind each location, and notices when one changes.
 
-    `own` is the model's file. Its other locations are relative to `folder`, and may not lead out of
-    it. `keeper` is whatever would delete the files once it is collected.
+    `path` leads to the model's file. Its other locations are relative to `folder`, and may not lead
+    out of it. `keeper` is whatever would delete the files once it is collected.
     """
 
-    def __init__(self, own: Path, folder: Path | None, keeper: object = None) -> None:
-        self.own = own
+    def __init__(self, path: Path, folder: Path | None, keeper: object = None) -> None:
+        self.own = own = path.resolve()
         self._keeper = keeper
         self._folder = folder
         self._files = {own.name: own}
-        self._signatures = {own: _signature(own)}
+        # Under both names, as a link may be turned to another file.
+        self._signatures = {name: _signature(own) for name in (path, own)}
 
     @classmethod
     def scratch(cls) -> "WeightFiles":
@@ -64,9 +56,9 @@ class WeightFiles:
         """Whether writing there would destroy one of the files."""
         return any(file.is_relative_to(path.resolve()) for file in self._signatures)
 
-    def verify_unchanged(self) -> None:
+    def verify_unchanged(self, may_be_gone: bool = False) -> None:
         for file, signature in list(self._signatures.items()):
-            if _signature(file) != signature:
+            if (now := _signature(file)) != signature and (now or not may_be_gone):
                 message = f"`{file}` has changed or gone since the model was loaded."
                 raise ModelError(Finding("file-changed", message, "Load the model again."))
 
@@ -93,7 +85,7 @@ class WeightFiles:
                 f"The weights are in `{location}`, and a model from memory has no folder.",
                 "Load the model by its path.",
             )
-        file = Path(os.path.realpath(self._folder / location.replace("\0", "")))
+        file = Path(os.path.realpath(local_path(self._folder / location.replace("\0", ""))))
         # A Hugging Face cache links the model and its data to one other folder.
         homes = [self._folder.resolve(), self.own.parent]
         if "\0" in location or not any(map(file.is_relative_to, homes)):
@@ -108,5 +100,11 @@ class WeightFiles:
                 f"The weights are in the external file `{location}`, which is not in "
                 f"`{self._folder}`.",
                 "Copy that file beside the model, under that name.",
+            )
+        if not os.access(file, os.R_OK):
+            raise UnreadableError(
+                "external-data-missing",
+                f"You have no permission to read the weights in `{location}`.",
+                "Change that file's permissions.",
             )
         return file

@@ -3,11 +3,11 @@
 from numbers import Integral
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 from PIL import Image
 
+from layerscope.core.archives import excess_in
 from layerscope.core.dtypes import CODES, Array, DType, dtype_of, dtype_text, is_float
 from layerscope.core.errors import UsageError
 from layerscope.core.finding import Finding
@@ -23,9 +23,14 @@ def read_arrays(file: Path) -> Array | dict[str, Array]:
         if isinstance(loaded, np.ndarray):
             return loaded
         with loaded:
+            if excess := excess_in(loaded.zip):
+                raise ValueError(excess)
             return dict(loaded)
-    except (OSError, ValueError, EOFError, BadZipFile) as error:
-        raise UsageError(f"Cannot read `{file}` as NumPy arrays: {error}") from None
+    except Exception as error:  # A damaged header or archive raises every kind.
+        why = str(error)
+        if "pickle" in why:
+            why = "it holds Python objects or something else, and layerscope unpickles nothing."
+        raise UsageError(f"Cannot read `{file}` as NumPy arrays: {why}") from None
 
 
 def own_copy(given: Any, declared: ValueType, name: str) -> Any:

@@ -29,7 +29,7 @@ from layerscope.inputs.hints import Hints, read_hints
 from layerscope.inputs.image import ImageInput
 from layerscope.inputs.layout import picture_layout, sides_of
 from layerscope.inputs.letterbox import Placement, place
-from layerscope.inputs.made_up import left_out, make_up
+from layerscope.inputs.made_up import left_out, make_up, may_be_left_out, verify_modest
 from layerscope.inputs.pixels import prepare_picture
 from layerscope.inputs.prepared import PreparedInput, Step
 
@@ -106,6 +106,7 @@ def prepare_inputs(
         for name, size in zip(port.shape or (), item.value.shape, strict=False)
         if isinstance(name, str)
     }
+    verify_modest((port for port in graph.main.inputs if port not in prepared), sizes)
     for port in graph.main.inputs:
         if port in prepared:
             continue
@@ -152,7 +153,7 @@ def _it_takes(ports: Sequence[Value]) -> str:
 
 
 def _only_taker(ports: Sequence[Value], given: Any) -> Value:
-    ports = [port for port in ports if left_out(port.type) is None] or ports
+    ports = [port for port in ports if not may_be_left_out(port.type)] or ports
     takers = list(ports)
     if len(ports) > 1 and is_picture(given):
         takers = [port for port in ports if is_for_pictures(port)]

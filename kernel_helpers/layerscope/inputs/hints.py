@@ -55,7 +55,7 @@ def read_hints(metadata: Mapping[str, str], folder: Path | None) -> Iterator[Hin
     if file := next(filter(Path.is_file, files), None):
         try:
             yield _from_config(json.loads(file.read_bytes()))
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, RecursionError) as error:
             raise UsageError(f"Cannot use `{file}`: {error}") from None
 
 

@@ -43,7 +43,9 @@ def given_labels(source: LabelSource) -> Labels:
         return Labels(_listed(source))
     except UsageError:
         raise
-    except (OSError, TypeError, ValueError) as error:
+    except UnicodeError:
+        raise UsageError(f"Cannot use the labels in `{source}`. Save the file as UTF-8.") from None
+    except (OSError, TypeError, ValueError, RecursionError) as error:
         raise UsageError(f"Cannot use the labels: {error}.") from None
 
 
@@ -56,7 +58,7 @@ def stated_labels(metadata: Mapping[str, str], folder: Path | None) -> Iterator[
                 names = ast.literal_eval(text.strip()) if is_literal else text.split(",")
                 yield Labels(_listed(names), METADATA)
     for file in (place / name for place in folders_around(folder) for name in FILES):
-        with suppress(OSError, TypeError, ValueError):
+        with suppress(OSError, TypeError, ValueError, RecursionError):
             yield Labels(_in_file(file), file.name)
 
 

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from math import prod
 from typing import Any
 
@@ -19,6 +19,7 @@ SEQUENCE_LENGTH = 16
 SIGNAL_LENGTH = 512
 SAMPLE_RATE = 16000
 MAX_ELEMENTS = 1 << 29
+MOST_AXES = 32
 
 
 def make_up(port: Value, sizes: Mapping[str, int]) -> Any:
@@ -35,16 +36,32 @@ def make_up(port: Value, sizes: Mapping[str, int]) -> Any:
             key = "0" if declared.dtype == object else 0
             return {key: "text" if element.dtype == object else 1.0 if _floats(element) else 1}
         shape = _shape(port, declared, sizes)
-        if prod(shape) > MAX_ELEMENTS:
-            raise UsageError(
-                f"Input `{port.name}` takes {declared}, and layerscope makes up at most "
-                f"{MAX_ELEMENTS:,} values. Give it an array."
-            )
         if declared.colours:
             return random.integers(0, 256, shape).astype(np.float32)
         return _values(port, declared.dtype or np.dtype(np.float32), shape, random)
 
     return value_of(port.type)
+
+
+def verify_modest(ports: Iterable[Value], sizes: Mapping[str, int]) -> None:
+    """Refuse to make up more than fits in memory, before any of it is made."""
+    room = MAX_ELEMENTS
+    for port in ports:
+        declared, copies = port.type, 1
+        while declared.kind in ("optional", "sequence"):
+            copies *= 2 if declared.kind == "sequence" else 1
+            declared = declared.element or ValueType()
+        shape = _shape(port, declared, sizes)
+        room -= copies * prod(max(size, 1) for size in shape)
+        if room < 0 or len(shape) > MOST_AXES or min(shape, default=0) < 0:
+            raise UsageError(
+                f"Input `{port.name}` takes {port.type}, and layerscope makes up at most "
+                f"{MAX_ELEMENTS:,} values in all, on {MOST_AXES} axes. Give it an array."
+            )
+
+
+def may_be_left_out(declared: ValueType) -> bool:
+    return declared.feature is not None and declared.feature.default is not None
 
 
 def left_out(declared: ValueType) -> Array | None:

@@ -1,22 +1,36 @@
 """Opening a picture the way a person sees it: upright, opaque and in 8 bits."""
 
 import io
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from layerscope.core.errors import UsageError
 from layerscope.core.files import PathLike, existing_file
 from layerscope.core.text import shape_text
+
+MOST_PIXELS = 500_000_000
+ORIENTATION = ExifTags.Base.Orientation
+REASONS: dict[type, str] = {
+    UnidentifiedImageError: "it is in no known format",
+    Image.DecompressionBombError: f"it has over {MOST_PIXELS:,} pixels",
+    MemoryError: "there is not enough memory",
+}
+_lifting = threading.Lock()
 
 
 @dataclass(frozen=True)
 class Picture:
     pixels: Image.Image  # in mode RGB or RGBA
     label: str
-    turned: bool
+    changes: tuple[str, ...]  # what was done to the stored pixels
 
     def converted(self, mode: str) -> Image.Image:
         """Unless the mode has alpha, what is transparent shows white, as in a viewer."""
@@ -33,27 +47,43 @@ def open_picture(source: PictureSource) -> Picture:
     if isinstance(source, Picture):
         return source
     if isinstance(source, np.ndarray):
-        return _upright(_from_array(source), "picture")
-    in_memory = isinstance(source, Image.Image)
-    try:
-        if isinstance(source, Image.Image):
-            return _upright(source, "picture")
-        with Image.open(file := existing_file(source)) as opened:
-            return _upright(opened, file.name)
-    except UsageError:
-        raise
-    except Exception as error:  # Pillow's decoders raise every kind.
-        what = "the PIL image" if in_memory else f"`{source}` as a picture"
-        raise UsageError(f"Cannot read {what}: {str(error) or 'it is closed'}") from None
+        return _as_seen(_from_array(source), "picture")
+    if not isinstance(source, Image.Image):
+        file = existing_file(source)
+        return read_picture(file, file.name)
+    with _decoding("the PIL image"):
+        source.load()  # First, since that turns a TIFF and drops its tag.
+        own = source.copy()
+        own.getexif().update(source.getexif())
+        return _as_seen(own, "picture")
 
 
-def read_picture(data: bytes, label: str) -> Picture:
-    try:
-        return _upright(Image.open(io.BytesIO(data)), label)
-    except UsageError:
-        raise
-    except Exception:
-        raise UsageError(f"Cannot read `{label}` as a picture.") from None
+def read_picture(source: Path | bytes, label: str) -> Picture:
+    from pillow_heif import register_heif_opener
+
+    register_heif_opener()
+    file: Path | IO[bytes] = io.BytesIO(source) if isinstance(source, bytes) else source
+    with _decoding(f"`{label}` as a picture"), Image.open(file) as opened:
+        if opened.width * opened.height > MOST_PIXELS:
+            raise ValueError(f"it is {shape_text(opened.size)}, over {MOST_PIXELS:,} pixels")
+        return _as_seen(opened, label)
+
+
+@contextmanager
+def _decoding(what: str) -> Iterator[None]:
+    """Pillow's own limit, which is global, would refuse a phone's 200 megapixels."""
+    with _lifting:
+        before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MOST_PIXELS
+        try:
+            with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+                yield
+        except UsageError:
+            raise
+        except Exception as error:  # Its decoders raise every kind.
+            why = REASONS.get(type(error)) or str(error).rstrip(". \n") or "it is closed"
+            raise UsageError(f"Cannot read {what}: {why}.") from None
+        finally:
+            Image.MAX_IMAGE_PIXELS = before
 
 
 def _from_array(array: np.ndarray[Any, Any]) -> Image.Image:
@@ -65,16 +95,39 @@ def _from_array(array: np.ndarray[Any, Any]) -> Image.Image:
     return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
 
 
-def _upright(image: Image.Image, label: str) -> Picture:
-    if 0 in image.size:
+def _as_seen(pixels: Image.Image, label: str) -> Picture:
+    """It may change `pixels`, so that a huge photo is never held twice."""
+    if 0 in pixels.size:
         raise UsageError("The picture has no pixels.")
-    turned = image.getexif().get(ExifTags.Base.Orientation, 1) in range(2, 9)
-    pixels = ImageOps.exif_transpose(image)
-    if pixels.mode.startswith("I;16"):  # Pillow's own conversion would clip at 255.
-        pixels = Image.fromarray((np.asarray(pixels) >> 8).astype(np.uint8))
+    changes = []
+    # A HEIC is turned as it is opened.
+    stored = pixels.info.get("original_orientation") or pixels.getexif().get(ORIENTATION)
+    if stored in range(2, 9):
+        changes.append("turned upright")
+    ImageOps.exif_transpose(pixels, in_place=True)
+    profile = pixels.info.get("icc_profile")
+    # Pillow opens a 16-bit PGM as 32 bits.
+    if pixels.mode.startswith("I;16") or (pixels.mode, pixels.format) == ("I", "PPM"):
+        pixels = Image.fromarray((np.asarray(pixels) >> 8).astype(np.uint8))  # It would clip.
     elif pixels.mode in ("I", "F"):
         raise UsageError(
             f"`{label}` has 32-bit pixels, whose range is unknown. Give it as an array instead."
         )
+    if profile and pixels.mode in ("RGB", "RGBA", "CMYK"):
+        pixels, space = _in_srgb(pixels, profile)
+        changes += [f"converted from {space} to sRGB"] * bool(space)
     mode = "RGBA" if pixels.has_transparency_data else "RGB"
-    return Picture(pixels if pixels.mode == mode else pixels.convert(mode), label, turned)
+    return Picture(pixels if pixels.mode == mode else pixels.convert(mode), label, tuple(changes))
+
+
+def _in_srgb(pixels: Image.Image, profile: bytes) -> tuple[Image.Image, str]:
+    """With the name of the space that it was in. Like a viewer, it ignores a broken profile."""
+    from PIL import ImageCms
+
+    with suppress(ImageCms.PyCMSError):
+        space = ImageCms.getProfileDescription(io.BytesIO(profile)).strip()
+        if "srgb" not in space.lower():
+            mode, srgb = pixels.mode.replace("CMYK", "RGB"), ImageCms.createProfile("sRGB")
+            own = ImageCms.profileToProfile(pixels, io.BytesIO(profile), srgb, outputMode=mode)
+            return own or pixels, space or "its profile"
+    return pixels, ""

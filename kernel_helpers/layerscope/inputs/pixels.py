@@ -55,7 +55,7 @@ def prepare_picture(port: Value, wish: ImageInput, hints: AskModel) -> PreparedI
     copies = array.size // one.size
     steps = [
         Step(f"{picture.label} {shape_text(picture.pixels.size)}"),
-        picture.turned and Step("turned upright"),
+        *map(Step, picture.changes),
         picture.pixels.mode == "RGBA" and layout.channels != 4 and Step("laid on white"),
         replace(size_step, topic="size"),
         replace(order_step, topic="order"),

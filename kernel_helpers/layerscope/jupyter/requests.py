@@ -7,7 +7,7 @@ from typing import Any
 
 from layerscope.api.check import check
 from layerscope.core.errors import UsageError
-from layerscope.core.files import derived_name
+from layerscope.core.files import derived_name, local_path
 from layerscope.jupyter import editing, inspecting, netron, protocol
 from layerscope.jupyter.cells import cell_for
 from layerscope.jupyter.protocol import Json, Request
@@ -34,7 +34,7 @@ def _truncate(session: Session, request: Request) -> str:
     model = session.model
     head = model.truncate(request.target)
     path = request.text("path").strip() or derived_name(model.name, "truncated", head.source.suffix)
-    if os.path.lexists(os.path.expanduser(path)):
+    if os.path.lexists(local_path(path)):
         raise UsageError(f"`{path}` exists. Choose another name.")
     return str(head.save(path).absolute())
 

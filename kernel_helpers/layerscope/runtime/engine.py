@@ -1,19 +1,19 @@
 """Running programs: the calls that the layers above make on a worker."""
 
-import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from math import prod
-from tempfile import TemporaryDirectory
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 import numpy as np
 
 from layerscope.core.dtypes import Array, from_stored, stored_size
 from layerscope.core.program import Feed, Pace, PlainReading, Program, Reading, Tape, aligned_size
+from layerscope.core.scratch import PREFIX, writing_scratch
 from layerscope.runtime.pool import POOL, Pulse, RuntimeRefusedError, Worker, WorkerDiedError
 
 # A session keeps the memory of its largest run. Two let `trace` and `predict` take turns.
@@ -110,11 +110,15 @@ def stream(
     `sizes` gives their bytes. They cross in a file that both processes map.
     """
     room = aligned_size(max(*sizes.values(), min(sum(sizes.values()), TRAY_BYTES), 1))
-    with TemporaryDirectory(prefix="layerscope-", ignore_cleanup_errors=True) as folder:
-        path = os.path.join(folder, "tray")
-        tray = np.asarray(np.memmap(path, np.uint8, "w+", shape=2 * room))
+    with writing_scratch():
+        file = NamedTemporaryFile(prefix=PREFIX)  # noqa: SIM115
+    with file:
+        with writing_scratch():  # For real: a full disk would crash whoever wrote to the map.
+            file.write(bytes(2 * room))
+            file.flush()
+        tray = np.asarray(np.memmap(file, np.uint8, "r+"))
         with _holding(program, "load_tapped", pulse) as worker:
-            request = ("stream", program.key, feed, tape, set(sizes), path)
+            request = ("stream", program.key, feed, tape, set(sizes), file.name)
             for laid, _ in worker.replies(*request, pulse=pulse, on_call=partial(_answer, program)):
                 for slot, offset, code, shape in laid or ():
                     content = tray[offset : offset + stored_size(code, prod(shape))]

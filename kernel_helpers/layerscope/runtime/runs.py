@@ -1,5 +1,6 @@
 """A worker's runs of tapped programs."""
 
+import os
 import threading
 from collections.abc import Mapping
 from mmap import mmap
@@ -75,7 +76,9 @@ class Runs:
             self._unanswered += 1
             self._await_answers(leaving=1)
 
-        with open(path, "r+b") as file, mmap(file.fileno(), 0) as tray:
+        # Windows shares a temporary file only with those who open it as one.
+        descriptor = os.open(path, os.O_RDWR | getattr(os, "O_TEMPORARY", 0))
+        with open(descriptor, "r+b") as file, mmap(file.fileno(), 0) as tray:
             porter = Porter(self._runtime.values, slots, tray, serve)
             try:
                 self._runtime.run(self._tapped[key].session, feed, tape, porter, [DONE])

@@ -9,12 +9,11 @@ text of an error.
 import gc
 import os
 import signal
-import sys
 import threading
 from contextlib import suppress
 from functools import cached_property
 from queue import Empty
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from layerscope.core.program import Feed, Program
 from layerscope.runtime import wire
@@ -103,10 +102,10 @@ class Service:
         self._parent.send(*reply)
 
 
-def _listen(parent: wire.Parent) -> None:
+def _listen(pipe: IO[bytes], parent: wire.Parent) -> None:
     try:
         while True:
-            parent.requests.put(wire.receive(sys.stdin.buffer))
+            parent.requests.put(wire.receive(pipe))
     finally:
         os._exit(0)  # The parent is gone: leave at once, even in the middle of a run.
 
@@ -116,7 +115,10 @@ def main() -> None:
     parent = wire.Parent(os.fdopen(os.dup(1), "wb"))
     service = Service(parent)
     os.dup2(2, 1)  # Whatever the runtime prints must stay out of the replies.
-    threading.Thread(target=_listen, args=(parent,), daemon=True).start()
+    # On Windows, loading a library hangs while another thread waits on standard input.
+    requests = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    threading.Thread(target=_listen, args=(requests, parent), daemon=True).start()
     with suppress(OrtError):  # The first request that needs the runtime will report this.
         service.sessions  # noqa: B018
         with suppress(Empty):

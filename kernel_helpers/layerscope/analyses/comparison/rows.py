@@ -24,6 +24,7 @@ from layerscope.analyses.families import family
 from layerscope.analyses.seen import Stream
 from layerscope.core.dtypes import Array
 from layerscope.core.graph import Value
+from layerscope.core.scratch import writing_scratch
 from layerscope.core.text import printable, share_text
 
 WAITING_BYTES = 64 << 20  # Tensors that come early wait in memory up to this, and then on disk.
@@ -192,8 +193,9 @@ class _Waiting:
             self._kept[value] = lambda: copy
         else:
             file, dtype, shape, size = self._file, content.dtype, content.shape, content.nbytes
-            start = file.seek(0, os.SEEK_END)
-            file.write(np.ascontiguousarray(content).reshape(-1).view(np.uint8).data)
+            with writing_scratch():
+                start = file.seek(0, os.SEEK_END)
+                file.write(np.ascontiguousarray(content).reshape(-1).view(np.uint8).data)
 
             def read() -> Array:
                 file.seek(start)

@@ -6,11 +6,11 @@ from typing import Any
 from layerscope.core.errors import ModelError, UsageError
 from layerscope.core.finding import Finding
 from layerscope.core.program import Feed
+from layerscope.core.scratch import TemporaryFolder
 from layerscope.formats.coreml import features
 from layerscope.formats.coreml.blobs import Store
 from layerscope.formats.coreml.part import Part
 from layerscope.formats.coreml.saving import save_model, suffix_for
-from layerscope.formats.weight_files import TemporaryFolder
 
 IS_MAC = sys.platform == "darwin"
 

@@ -12,7 +12,8 @@ from typing import Literal
 import numpy as np
 
 from layerscope.core.dtypes import Array, DType
-from layerscope.formats.weight_files import Span, TemporaryFolder, UnreadableError, WeightFiles
+from layerscope.core.scratch import TemporaryFolder, writing_scratch
+from layerscope.formats.weight_files import Span, UnreadableError, WeightFiles
 
 ALIGNMENT = 64
 LARGE = 4096  # bytes. The runtime's shape inference has to read smaller tensors.
@@ -92,7 +93,7 @@ class Store:
         if isinstance(array, Stored) or array.nbytes < LARGE or array.dtype == object:
             return array
         path = self._scratch.path / "weights"
-        with open(path, "ab") as file:
+        with writing_scratch(), open(path, "ab") as file:
             file.write(bytes(-file.tell() % ALIGNMENT))
             stored = Stored(path, file.tell(), array.dtype, array.shape)
             file.write(np.ascontiguousarray(array).view(np.uint8).data)

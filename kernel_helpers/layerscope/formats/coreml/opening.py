@@ -8,21 +8,21 @@ from zipfile import BadZipFile, ZipFile
 
 from google.protobuf.message import DecodeError
 
+from layerscope.core.archives import excess_in
 from layerscope.core.errors import ModelError
 from layerscope.core.finding import Finding
+from layerscope.core.scratch import TemporaryFolder
 from layerscope.formats.coreml.blobs import Store
 from layerscope.formats.coreml.part import Part
-from layerscope.formats.coreml.proto import Message, Spec, copy_of
+from layerscope.formats.coreml.proto import Message, Spec
 from layerscope.formats.coreml.saving import MANIFEST
 from layerscope.formats.coreml.source import CoreMLSource
 from layerscope.formats.impostors import unreadable
 from layerscope.formats.recognise import ZIP_MARK
-from layerscope.formats.weight_files import TemporaryFolder, WeightFiles
+from layerscope.formats.weight_files import WeightFiles
 
 SPEC_IN_PACKAGE = "Data/com.apple.CoreML/model.mlmodel"
 COMPILED_MARK = "coremldata.bin"
-MOST_UNZIPPED = 64 << 30  # bytes
-MOST_MEMBERS = 10_000
 
 
 def open_file(path: Path) -> CoreMLSource:
@@ -41,7 +41,7 @@ def open_bytes(data: bytes) -> CoreMLSource:
 
 def open_proto(spec: Message) -> CoreMLSource:
     """Copies the spec, so that later edits to it change nothing here."""
-    return _from_memory(copy_of(spec))
+    return _from_memory(_parse(spec.SerializeToString(), "the spec"))
 
 
 def open_model(model: Any) -> CoreMLSource:
@@ -64,7 +64,7 @@ def _from_memory(
 
 
 def _open_spec_file(file: Path, origin: Path, keeper: Any = None) -> CoreMLSource:
-    files = WeightFiles(file.resolve(), file.parent, keeper)
+    files = WeightFiles(file, file.parent, keeper)
     spec = _parse(files.own.read_bytes(), origin.name)
     return CoreMLSource(origin.name, Part(spec), Store(files), origin.parent)
 
@@ -72,10 +72,8 @@ def _open_spec_file(file: Path, origin: Path, keeper: Any = None) -> CoreMLSourc
 def _parse(data: bytes, label: str) -> Message:
     try:
         spec = Spec.FromString(data)
-    except DecodeError:
-        raise unreadable(
-            label, "a Core ML", data, "it is damaged, or another kind of file"
-        ) from None
+    except DecodeError as error:
+        raise unreadable(label, "a Core ML", data, str(error)) from None
     if not spec.WhichOneof("Type"):
         raise unreadable(label, "a Core ML", data, "it holds no model")
     return spec
@@ -109,10 +107,11 @@ def _spec_in(package: Path, label: str) -> Path:
 def _unzip(path: Path, folder: Path) -> Path:
     try:
         with ZipFile(path) as archive:
+            if excess := excess_in(archive):
+                raise ModelError(Finding("too-large", f"`{path.name}` is refused: {excess}."))
+            for member in archive.infolist():  # Some of Windows' tools write backslashes.
+                member.filename = member.filename.replace("\\", "/")
             members = [m for m in archive.infolist() if not m.filename.startswith("__MACOSX/")]
-            if len(members) > MOST_MEMBERS or sum(m.file_size for m in members) > MOST_UNZIPPED:
-                limits = f"{MOST_MEMBERS:,} files or {MOST_UNZIPPED >> 30} GB"
-                raise ModelError(Finding("too-large", f"`{path.name}` unpacks to over {limits}."))
             names = [Path(member.filename) for member in members]
             roots = [n for n in names if n.name in (MANIFEST, COMPILED_MARK)]
             models = roots or [name for name in names if name.suffix.lower() == ".mlmodel"]

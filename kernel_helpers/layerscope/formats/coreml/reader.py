@@ -1,6 +1,6 @@
 """From a Core ML model to the neutral graph."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from layerscope.core.graph import Body, BodyKind, Graph, Node, Role, Value
 from layerscope.core.names import identify
@@ -8,6 +8,7 @@ from layerscope.formats.coreml.details import Argument, CoreMLDetails, Entry
 from layerscope.formats.coreml.operators import option_names
 from layerscope.formats.coreml.part import Part
 from layerscope.formats.coreml.proto import Message
+from layerscope.formats.limits import NodeCount
 
 NETWORKS: dict[str, tuple[BodyKind, tuple[str, ...]]] = {
     "branch": ("branch", ("ifBranch", "elseBranch")),
@@ -72,6 +73,7 @@ def read_graph(part: Part, details: CoreMLDetails) -> Graph:
 class _Reader:
     def __init__(self, details: CoreMLDetails) -> None:
         self._details = details
+        self._read = NodeCount()
 
     def model(self, part: Part, scope: _Scope) -> None:
         if part.is_network:
@@ -142,7 +144,8 @@ class _Reader:
                 if name in names:
                     scope.define(name, "computed", node)
 
-    def _layers(self, part: Part, layers: Iterable[Message], scope: _Scope) -> None:
+    def _layers(self, part: Part, layers: Sequence[Message], scope: _Scope) -> None:
+        self._read.add(len(layers))
         for at, layer in enumerate(layers):
             op = layer.WhichOneof("layer") or "unknown"
             entry = Entry("layer", part, layer, at)
@@ -169,6 +172,7 @@ class _Reader:
             scope.nested[name] = (node, scopes, scope.find(name))
 
     def _operations(self, part: Part, block: Message, scope: _Scope) -> None:
+        self._read.add(len(block.operations))
         for at, operation in enumerate(block.operations):
             op, stored = operation.type, operation.attributes
             arguments: dict[str, list[Argument]] = {

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
+from layerscope.core.scratch import writing_scratch
 from layerscope.formats.impostors import unreadable
 from layerscope.formats.onnx.proto import pb
 from layerscope.formats.onnx.skeleton import may_move, parse_skeleton, point_to
@@ -16,7 +17,7 @@ FORMAT = "an ONNX"
 
 
 def open_file(path: Path) -> OnnxSource:
-    files = WeightFiles(path.resolve(), path.parent)
+    files = WeightFiles(path, path.parent)
     with open(files.own, "rb") as file:
         if not file.peek(1):
             raise unreadable(path.name, FORMAT, b"", "")
@@ -28,7 +29,8 @@ def open_file(path: Path) -> OnnxSource:
 def open_bytes(data: bytes) -> OnnxSource:
     files = WeightFiles.scratch()
     model = _parse(data, "the data", files)
-    files.own.write_bytes(data)
+    with writing_scratch():
+        files.own.write_bytes(data)
     files.written()
     return OnnxSource(_name(model), model, files)
 
@@ -44,14 +46,17 @@ def open_proto(proto: pb.ModelProto) -> OnnxSource:
     movable += [
         a.t for node in model.graph.node if node.op_type == "Constant" for a in node.attribute
     ]
-    with open(files.own, "wb") as file:
+    with writing_scratch(), open(files.own, "wb") as file:
         for tensor in movable:
             if may_move(tensor, len(content := tensor.raw_data)):
                 point_to(tensor, files.own.name, file.tell(), len(content))
                 file.write(content)
     files.written()
     # Parsed anew, because a proto keeps the memory of what was cleared from it.
-    model = pb.ModelProto.FromString(model.SerializeToString())
+    try:
+        model = pb.ModelProto.FromString(model.SerializeToString())
+    except DecodeError as error:
+        raise unreadable("the proto", FORMAT, b"?", str(error)) from None
     return OnnxSource(_name(model), model, files)
 
 

@@ -8,10 +8,10 @@ from layerscope.core.finding import Finding
 from layerscope.core.graph import Body, BodyKind, Graph, Node, Role, Value
 from layerscope.core.names import identify
 from layerscope.core.order import sort_nodes
+from layerscope.formats.limits import MOST_NODES, NodeCount
 from layerscope.formats.onnx.details import OnnxDetails, Stored
 from layerscope.formats.onnx.proto import pb, subgraphs
 
-MAX_NODES = 2_000_000  # with every call of a function counted in full
 MAX_CALL_DEPTH = 100
 
 FunctionKey = tuple[str, str, str]
@@ -73,9 +73,10 @@ class _Reader:
         self._details = details
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._sizes: dict[FunctionKey, int] = {}
-        if self._functions and self._count(model.graph.node, ()) > MAX_NODES:
-            message = f"With its functions expanded, the model has over {MAX_NODES:,} nodes."
-            raise ModelError(Finding("too-large", message))
+        if self._functions:
+            NodeCount().add(self._count(model.graph.node, ()), " with its functions expanded")
+        elif model.ByteSize() > 2 * MOST_NODES:  # Even an empty node takes two bytes.
+            NodeCount().add(self._count(model.graph.node, ()))
 
     def _count(self, nodes: Sequence[pb.NodeProto], calls: tuple[FunctionKey, ...]) -> int:
         total = len(nodes)

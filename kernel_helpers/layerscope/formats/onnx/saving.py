@@ -1,5 +1,6 @@
 """Writing a model, with its weights, to files of its own."""
 
+from contextlib import ExitStack
 from pathlib import Path
 
 from layerscope.core.errors import UsageError
@@ -24,21 +25,18 @@ def save_model(skeleton: pb.ModelProto, weights: Weights, path: Path) -> None:
         if weights.files.holds(target):
             raise UsageError(f"`{target}` belongs to the original model. Save under another name.")
 
-    with written_atomically(path) as model_file:
-        if data_path:
-            with written_atomically(data_path) as data_file:
-                for tensor in external:
-                    content = weights.read(tensor)
-                    if not may_move(tensor, len(content)):
-                        _embed(tensor, content)
-                    else:
-                        data_file.write(bytes(-data_file.tell() % ALIGNMENT))
-                        point_to(tensor, data_path.name, data_file.tell(), len(content))
-                        data_file.write(content)
-        else:
-            for tensor in external:
-                _embed(tensor, weights.read(tensor))
+    with written_atomically(path) as model_file, ExitStack() as inner:
+        data_file = data_path and inner.enter_context(written_atomically(data_path))
+        for tensor in external:
+            content = weights.read(tensor)
+            if data_path and data_file and may_move(tensor, len(content)):
+                data_file.write(bytes(-data_file.tell() % ALIGNMENT))
+                point_to(tensor, data_path.name, data_file.tell(), len(content))
+                data_file.write(content)
+            else:
+                _embed(tensor, content)
         model_file.write(model.SerializeToString())
+        model_file.flush()  # Both are whole before either takes the place of an older file.
 
 
 def _embed(tensor: pb.TensorProto, content: bytes) -> None:

@@ -6,12 +6,12 @@ reference to where its bytes already lie, in the same file.
 
 from google.protobuf.message import DecodeError
 
+from layerscope.formats.limits import MOST_DEPTH, NodeCount
 from layerscope.formats.onnx.proto import pb
 from layerscope.formats.wire_format import SIZED, Buffer, sized_fields, varint
 
 LARGE = 4096
 LARGE_FOR_A_LIST = 1 << 20
-MAX_DEPTH = 100  # protobuf's own limit
 
 # For each message on the way to a weight, the fields that lead on. Only a Constant's tensor may
 # move: other operators read their attributes in place.
@@ -57,15 +57,18 @@ def point_to(tensor: pb.TensorProto, location: str, offset: int, length: int) ->
 
 
 def _strip(data: Buffer, start: int, end: int, message: str, location: str, depth: int) -> bytes:
-    if depth > MAX_DEPTH:
-        raise DecodeError(f"its messages are nested more than {MAX_DEPTH} deep")
+    if depth > MOST_DEPTH:
+        raise DecodeError("too many levels of nesting")
     if message == "tensor":
         return _strip_tensor(data, start, end, location)
     if message == "node" and _is_constant(data, start, end):
         message = "constant"
-    parts, copied = [], start
-    for number, head, first, last in sized_fields(data, start, end, LARGE):
-        if inner := LEADS_TO[message].get(number):
+    parts, copied, nodes = [], start, NodeCount()
+    for number, head, first, last in sized_fields(data, start, end, 0):
+        inner = LEADS_TO[message].get(number)
+        if inner == "node":
+            nodes.add(1)
+        if inner and last - first >= LARGE:
             content = _strip(data, first, last, inner, location, depth + 1)
             parts += [data[copied:head], varint(number << 3 | SIZED), varint(len(content))]
             parts.append(content)

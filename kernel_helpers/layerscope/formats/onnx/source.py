@@ -115,8 +115,8 @@ class OnnxSource:
 
     def plain_program(self) -> PlainProgram:
         self._weights.verify_readable()  # The runtime must not follow a path that we refuse.
-        if self._path and self._weights.external:
-            return PlainProgram(Program(str(self._path), libraries=self._libraries))
+        if self._path and self._weights.external and self._weights.are_as_named:
+            return PlainProgram(Program(str(self._weights.files.own), libraries=self._libraries))
         model = self._copy()
         self._weights.relocate(model)
         content = model.SerializeToString()

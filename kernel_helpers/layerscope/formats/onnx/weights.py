@@ -13,6 +13,7 @@ from layerscope.core.finding import Finding
 from layerscope.formats.onnx.proto import is_external, pb, stored_tensors
 from layerscope.formats.weight_files import Span, UnreadableError, WeightFiles
 
+MOST_DENSE = 1 << 29
 # The types whose values a tensor may list as they are.
 PLAIN_FIELDS = {"float32": "float_data", "float64": "double_data", "int64": "int64_data"}
 PLAIN_FIELDS |= dict.fromkeys(("bool", "int8", "uint8", "int16", "uint16", "int32"), "int32_data")
@@ -75,8 +76,13 @@ class Weights:
             raise ModelError(finding)
 
     def verify_unchanged(self) -> None:
-        if self.external:
-            self.files.verify_unchanged()
+        self.files.verify_unchanged(may_be_gone=not self.external)
+
+    @property
+    def are_as_named(self) -> bool:
+        """Whether the runtime would find each file by its location alone."""
+        own = self.files.own
+        return all(file in (own, own.parent / name) for name, file in self._paths.items())
 
     def read(self, tensor: pb.TensorProto, most: int | None = None) -> bytes:
         """The bytes of an external tensor."""
@@ -101,6 +107,8 @@ class Weights:
     def _array(self, tensor: pb.TensorProto | pb.SparseTensorProto) -> Array:
         if isinstance(tensor, pb.SparseTensorProto):
             values, indices = self._array(tensor.values), self._array(tensor.indices)
+            if prod(tensor.dims) > MOST_DENSE:
+                raise ValueError(f"in full it would have over {MOST_DENSE:,} values")
             dense = np.zeros(tuple(tensor.dims), values.dtype)
             if indices.ndim == 1:
                 dense.flat[indices] = values

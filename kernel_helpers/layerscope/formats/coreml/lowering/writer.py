@@ -1,6 +1,7 @@
 """From the builder's steps to a serialised ONNX model, without the steps that nothing needs."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -84,12 +85,17 @@ class _Writer:
         return self._names[var]
 
     def finish(self, model: pb.ModelProto) -> tuple[bytes, str | None]:
-        files = {var.stored.file for var in self._constants.values() if var.stored}
+        spans = [var.stored for var in self._constants.values() if var.stored]
+        # The runtime takes one folder, and on Windows no folder holds two drives.
+        drives: Counter[str] = Counter()
+        for span in spans:
+            drives[span.file.drive] += span.length
+        files = {span.file for span in spans if span.file.drive == drives.most_common(1)[0][0]}
         folder = os.path.commonpath([file.parent for file in files]) if files else None
         locations = {file: file.relative_to(Path(folder or "")).as_posix() for file in files}
         for var in self._constants.values():
             name = self._names[var]
-            if stored := var.stored:
+            if (stored := var.stored) and stored.file in files:
                 code = CODES[var.dtype.name]
                 tensor = model.graph.initializer.add(name=name, dims=stored.shape, data_type=code)
                 point_to(tensor, locations[stored.file], stored.offset, stored.length)
