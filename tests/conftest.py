@@ -1,5 +1,8 @@
 import os
+import re
 import signal
+from importlib.util import find_spec
+from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -12,6 +15,13 @@ from PIL import Image
 
 # A shell starts its background jobs with Ctrl-C ignored, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# For `dev.py versions python`, which cannot install the converters.
+collect_ignore = [
+    file.name
+    for file in ([] if find_spec("torch") else Path(__file__).parent.glob("test_*.py"))
+    if re.search(r"^(import|from) (torch|sklearn)", file.read_text("utf-8"), re.MULTILINE)
+]
 
 
 @pytest.fixture

@@ -4,10 +4,12 @@ import re
 
 import coremltools as ct
 import onnx
+import psutil
 import pytest
-from builders import FOREVER, parse, small_cnn
+from builders import FOREVER, counting_loop, parse, small_cnn
 from coreml_builders import detector, two_layers
 from playwright.sync_api import expect
+from processes import has_ended, wait_until
 
 SELECTED = re.compile("ls-selected")
 MARKUP = "<img src=x onerror=document.title='pwned'>"
@@ -220,3 +222,30 @@ def test_a_package_without_weights_opens_from_the_file_browser(show, lab):
     notebook.wait_for("failed")
     expect(notebook.viewer.locator(".ls-label", has_text="2×5")).to_be_visible()
     notebook.wait_for_netron()
+
+
+def test_two_views_run_at_once_and_a_restart_leaves_no_worker(show):
+    notebook = show(
+        f"display(ls.view('loop.onnx', {FOREVER}), ls.view('cnn.onnx', 'photo.png'))", "tracing"
+    )
+    endless, other = (notebook.page.locator(".layerscope").nth(at) for at in (0, 1))
+    expect(other).to_have_attribute("data-state", "traced")
+    expect(other.locator('[data-shape="1×16×64×96"]').first).to_be_attached()
+    expect(endless).to_have_attribute("data-state", "tracing")
+    expect(endless.locator('[data-shape="1×16×64×96"]')).to_have_count(0)
+
+    workers = psutil.Process(int(notebook.in_kernel("import os; print(os.getpid())"))).children()
+    assert len(workers) == 2
+    notebook.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    wait_until(lambda: all(map(has_ended, workers)))
+    expect(endless.get_by_role("status")).to_contain_text("stopped after")
+    other.locator('[data-node="/down/Relu"]').first.click()
+    for part in (".ls-findings", ".ls-look"):
+        expect(other.locator(part)).to_contain_text("The kernel has restarted")
+
+
+def test_a_view_of_a_file_that_was_exported_again_says_so(show, lab):
+    notebook = show("%scope again.onnx photo.png", again=small_cnn())
+    (lab[2] / "again.onnx").write_bytes(counting_loop().SerializeToString())
+    notebook.box("/down/Relu").click()
+    expect(notebook.viewer.locator(".ls-look")).to_contain_text("has changed or gone since")

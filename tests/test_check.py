@@ -244,7 +244,7 @@ def test_a_library_supplies_a_custom_operator():
     model = parse(text, imports='"ai.onnx.contrib": 1')
     assert only_finding(model).code == "unknown-operator"
     with mock.patch.dict(os.environ):  # It would make every later process use a slow protobuf.
-        import onnxruntime_extensions
+        onnxruntime_extensions = pytest.importorskip("onnxruntime_extensions")
     supplied = ls.load(model, libraries=onnxruntime_extensions.get_library_path())
     assert not ls.check(supplied)
     assert (

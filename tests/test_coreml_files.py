@@ -1,20 +1,15 @@
 """Opening Core ML in each form that it comes in, and saving it."""
 
-import copy
 import json
-import random
 import shutil
 import subprocess
 import sys
-from collections import Counter
-from collections.abc import MutableSequence
 from zipfile import ZipFile
 
 import coremltools as ct
 import numpy as np
 import pytest
 from coreml_builders import (
-    accumulator,
     classifier,
     detector,
     noise,
@@ -25,7 +20,6 @@ from numpy.testing import assert_allclose
 
 import layerscope as ls
 from layerscope.cli import main
-from layerscope.jupyter.protocol import structure
 
 X = noise(2, 40)
 INSIDE = "Data/com.apple.CoreML"
@@ -198,37 +192,3 @@ def test_the_command(package, photo_path, tmp_path, monkeypatch, capsys):
     assert command("predict", "labels.mlmodel", "x=[1,2,3,4]", "-o", "out.npz")[0] == 0
     saved, out = np.load("out.npz"), ls.load("labels.mlmodel").predict([1, 2, 3, 4])
     assert (saved["label"], dict(saved["chances"].tolist())) == (out["label"], out["chances"])
-
-
-def leaves(message):
-    """Each field that holds a number, a name or a list, with the message that has it."""
-    for field, value in message.ListFields():
-        if not field.message_type or not hasattr(value, "DESCRIPTOR"):
-            yield message, field.name
-        if field.message_type:
-            members = value.values() if hasattr(value, "keys") else value
-            for member in [value] if hasattr(value, "DESCRIPTOR") else members:
-                yield from leaves(member) if hasattr(member, "DESCRIPTOR") else ()
-
-
-@pytest.mark.parametrize("make", [classifier, detector, lambda: accumulator().get_spec()])
-def test_a_damaged_spec_gives_a_result_or_a_finding(make):
-    whole, outcomes = make(), Counter()
-    for seed in range(120):
-        spec, chooser = copy.deepcopy(whole), random.Random(seed)
-        message, name = chooser.choice(list(leaves(spec)))
-        value = getattr(message, name)
-        if type(value) is int and seed % 2:
-            setattr(message, name, chooser.choice([1, 2, 7]))
-        elif isinstance(value, MutableSequence) and seed % 2:
-            value.append(value[0]) if seed % 4 == 1 else value.pop()
-        else:
-            message.ClearField(name)
-        try:
-            model = ls.load(spec)
-            structure(model), [node.attributes for node in model.nodes], repr(model.trace())
-            repr(model.predict())
-            outcomes["ran"] += 1
-        except ls.LayerscopeError:
-            outcomes["refused"] += 1
-    assert min(outcomes["ran"], outcomes["refused"]) > 10

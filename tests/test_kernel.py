@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import time
 from pathlib import Path
 
@@ -68,6 +69,18 @@ def test_the_magic_opens_a_view(kernel):
     kernel.run("view = %scope 'my models/résumé.ONNX' photo.png --order bgr")
     assert kernel.run("view.trace['low'].shape") == "(1, 16, 32, 48)"
     assert "BGR, 0–1 (assumed)" in kernel.run("view")
+
+
+def test_paths_as_people_write_them(kernel):
+    (folder := kernel.folder / "Mes modèles").mkdir()
+    onnx.save(small_cnn(), folder / "new.ONNX", "protobuf")
+    Image.new("RGB", (64, 32)).save(folder / "thé 1.JPG")
+    kernel.run(f"import os; os.environ['HOME'] = {str(kernel.folder)!r}")
+    for words in (
+        r"'Mes modèles/new.ONNX' '~/Mes modèles/thé 1.JPG'",
+        r'''".\Mes modèles\new.ONNX" image="~\Mes modèles\thé 1.JPG"''',
+    ):
+        assert "1×16×32×64" in kernel.run(f"%scope shapes {words} -t skip")
 
 
 def test_verbs_take_variables(kernel):
@@ -173,14 +186,21 @@ def test_interrupting_an_idle_kernel_stops_a_views_run(kernel):
 
 
 def examples_in(*pages):
+    """Each block as a cell. One marked `text` is output, and `sh` is set-up."""
     for page in pages:
-        for language, code in re.findall(r"```(python|console)\n(.*?)```", page.read_text(), re.S):
-            commands = (line.split()[2:] for line in code.splitlines())
-            checks = (f"assert layerscope.cli.main({words}) == 0" for words in commands)
-            yield code if language == "python" else "\n".join(["import layerscope.cli", *checks])
+        for language, code in re.findall(r"```(\w*)\n(.*?)```", page.read_text("utf-8"), re.S):
+            assert language in ("python", "console", "text", "sh"), page
+            assert language == "python" or not re.search(r"^%|^import ", code, re.M), page
+            if language == "python":
+                yield code
+            elif language == "console":
+                commands = (shlex.split(line)[2:] for line in code.splitlines())
+                checks = (f"assert layerscope.cli.main({words}) == 0" for words in commands)
+                yield "\n".join(["import layerscope.cli", *checks])
 
 
 def test_the_tour_finds_what_it_drew_and_the_docs_run_on_its_files(tmp_path):
+    pytest.importorskip("torch")
     tour = nbformat.read(ROOT / "notebooks/tour.ipynb", as_version=4)
     pages = sorted({ROOT / "README.md", *ROOT.glob("docs/*.md")} - {CORE_ML_PAGE})
     report = """import json
@@ -222,6 +242,7 @@ def test_the_invalid_model_ends_with_a_mended_file_and_a_version(tmp_path):
 
 
 def last_words(name, report, folder):
+    pytest.importorskip("torch")
     notebook = nbformat.read(ROOT / f"notebooks/{name}.ipynb", as_version=4)
     notebook.cells.append(nbformat.v4.new_code_cell(f"import json; print(json.dumps({report}))"))
     nbclient.NotebookClient(notebook, resources={"metadata": {"path": folder}}).execute()

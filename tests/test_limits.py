@@ -8,8 +8,8 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import numpy as np
 import pytest
 from builders import parse
-from confined import confined
 from coreml_builders import declare, network
+from processes import confined
 
 import layerscope as ls
 from layerscope.formats.wire_format import varint

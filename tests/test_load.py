@@ -280,9 +280,19 @@ def test_what_is_no_model_says_so(tmp_path, content):
     assert raised.value.finding.code == "not-a-model"
 
 
-def test_a_name_that_is_not_utf8_is_explained():
+@pytest.mark.parametrize("name", [b"joined", b"strides", b"height", b"Resize"])
+def test_a_name_that_is_not_utf8_is_explained(name):
     with pytest.raises(ls.ModelError, match="not UTF-8"):
-        ls.load(small_cnn().SerializeToString().replace(b"joined", b"j\xff\xfened"))
+        ls.load(small_cnn().SerializeToString().replace(name, b"\xff" + name[1:]))
+
+
+def test_a_remark_that_is_not_utf8_does_no_harm():
+    proto = small_cnn()
+    proto.graph.node[0].doc_string = "caf?"
+    onnx.helper.set_model_props(proto, {"author": "caf?"})
+    model = ls.load(proto.SerializeToString().replace(b"caf?", b"caf\xe9"))
+    assert model.source.metadata == {"author": "caf\ufffd"}
+    assert_runs_like(model, proto)
 
 
 def test_misuse(tmp_path):

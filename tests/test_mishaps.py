@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 import pytest
 from builders import noise, parse, plain_run, small_cnn
-from confined import confined
 from coreml_builders import two_layers
+from processes import confined
 
 import layerscope as ls
 

@@ -10,9 +10,9 @@ import onnx
 import pillow_heif
 import pytest
 from builders import noise, parse, plain_run, small_cnn
-from confined import confined
 from coreml_builders import two_layers, two_layers_by_formula
 from PIL import ExifTags, Image, ImageCms
+from processes import confined
 from test_pictures import STORED, fed
 
 import layerscope as ls

@@ -4,7 +4,14 @@ import numpy as np
 import onnx
 import pytest
 from builders import counting_loop, noise, parse, plain_run, small_cnn
-from coreml_builders import classifier, detector, network, pipeline, suppression, two_layers
+from coreml_builders import (
+    classifier,
+    detector,
+    network,
+    pipeline,
+    suppression,
+    two_layers,
+)
 from numpy.testing import assert_allclose
 from onnx import helper
 from PIL import Image
@@ -207,3 +214,14 @@ def test_a_picture_that_the_app_must_resize(photo_path):
         "warning",
         True,
     )
+
+
+def test_a_classifier_follows_its_renamed_scores():
+    sound, spec = classifier(), classifier()
+    network = spec.neuralNetworkClassifier
+    first, last = network.layers
+    first.output[0] = last.input[0] = network.labelProbabilityLayerName = last.output[0]
+    found = ls.check(spec)
+    assert found[0].code == "duplicate-tensor-name"
+    x = [1, 2, 3, 4]
+    assert found.repaired().model.predict(x)["chances"] == ls.load(sound).predict(x)["chances"]

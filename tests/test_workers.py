@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,6 +12,7 @@ import onnx
 import psutil
 import pytest
 from builders import FOREVER, counting_loop, load, small_cnn
+from processes import has_ended, wait_until
 
 import layerscope as ls
 from layerscope.runtime.pool import POOL
@@ -25,13 +25,6 @@ def workers():
     children = psutil.Process().children()
     alive = [child for child in children if child.status() != psutil.STATUS_ZOMBIE]
     return [child for child in alive if "layerscope.runtime.worker" in child.cmdline()]
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def test_one_worker_starts_at_load_and_serves_every_call():
@@ -170,4 +163,4 @@ def test_a_script_shows_progress_and_its_worker_dies_with_it(tmp_path):
             [worker] = script.children()
         finally:
             os.kill(script.pid, signal.SIGKILL)
-    wait_until(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
+    wait_until(lambda: has_ended(worker))

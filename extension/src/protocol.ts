@@ -161,7 +161,11 @@ export interface Details {
 }
 
 /** A run event with `inputs` starts afresh. One without adds to the events before it. */
+export const GONE = "The kernel has restarted, so this shows an old run. Run the cell again.";
+
 export type KernelEvent =
+  /** The page's own word for a kernel that will say no more. */
+  | { event: "gone" }
   | { event: "run"; run: Run; tensors: LiveTensor[]; inputs?: PreparedInput[] }
   | { event: "select"; target: string | null; by: string }
   | { event: "breakpoints"; nodes: string[]; nan: boolean }
@@ -247,7 +251,8 @@ export function sideOf(transport: Transport, side?: number): Transport {
     send: (message, buffers) => transport.send({ ...message, side }, buffers),
     listen: (receive) =>
       transport.listen((message, buffers) => {
-        if ((message as { side?: number }).side === side) receive(message, buffers);
+        const isForAll = "event" in message && message.event === "gone";
+        if (isForAll || (message as { side?: number }).side === side) receive(message, buffers);
       }),
   };
 }
@@ -257,17 +262,25 @@ export class Channel {
   // Every view of a widget hears every reply.
   private readonly prefix = Math.random().toString(36).slice(2);
   private sent = 0;
+  private isGone = false;
   private readonly waiting = new Map<string, (reply: Reply, buffer?: DataView) => void>();
 
   constructor(private readonly transport: Transport) {
     transport.listen((message, buffers) => {
       if ("event" in message) {
+        if (message.event === "gone") this.end();
         const isEcho = "by" in message && message.by.startsWith(this.prefix);
         return isEcho ? undefined : this.onEvent(message);
       }
       this.waiting.get(message.reply)?.(message, buffers[0]);
       this.waiting.delete(message.reply);
     });
+  }
+
+  private end(): void {
+    this.isGone = true;
+    for (const [reply, answer] of this.waiting) answer({ reply, error: GONE });
+    this.waiting.clear();
   }
 
   request<Type extends keyof Requests>(
@@ -278,6 +291,7 @@ export class Channel {
   ): Promise<Requests[Type]> {
     const id = `${this.prefix}-${this.sent++}`;
     return new Promise((resolve, reject) => {
+      if (this.isGone) return reject(new Error(GONE));
       this.waiting.set(id, (reply, buffer) => {
         if (reply.error !== undefined) return reject(new Error(reply.error));
         const bytes = buffer && new Uint8Array(buffer.buffer, buffer.byteOffset, buffer.byteLength);

@@ -17,6 +17,9 @@ import type {
 } from "./protocol";
 
 export type Selection = GraphNode | GraphValue | Group | undefined;
+
+import { GONE } from "./protocol";
+
 const SLICE_MS = 6;
 const AHEAD_AFTER_MS = 500;
 
@@ -164,7 +167,8 @@ export class Store {
     if (origin !== "diagram" && selection && selection.kind !== "group") this.uncover(selection);
     this.emit("selection", { origin });
     if (origin !== "kernel") {
-      void this.channel.request("select", selection?.kind === "group" ? "" : selection?.id);
+      const target = selection?.kind === "group" ? "" : selection?.id;
+      this.channel.request("select", target).catch(() => {}); // The graph outlives its kernel.
     }
   }
 
@@ -196,6 +200,13 @@ export class Store {
 
   private receive(event: KernelEvent): void {
     switch (event.event) {
+      case "gone":
+        if (this.run) {
+          const state = this.ended ? this.run.state : "stopped";
+          this.run = { ...this.run, state, paused: null, error: GONE };
+          this.emit("run", { changed: [], fresh: false });
+        }
+        break;
       case "select":
         this.select(this.graph.byId.get(event.target ?? ""), "kernel");
         break;

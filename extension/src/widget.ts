@@ -25,7 +25,13 @@ function render({ model, el }: RenderProps<Traits>): () => void {
     listen: (receive) => {
       const listener = (message: Message, buffers: DataView[]) => receive(message, buffers);
       model.on("msg:custom", listener);
-      lifetime.signal.addEventListener("abort", () => model.off("msg:custom", listener));
+      // ipywidgets says this when the kernel restarts.
+      const end = () => receive({ event: "gone" }, []);
+      model.on("comm_live_update", end);
+      lifetime.signal.addEventListener("abort", () => {
+        model.off("msg:custom", listener);
+        model.off("comm_live_update", end);
+      });
     },
   };
   const greeting: Greeting = {

@@ -77,7 +77,7 @@ export function findingsBanner(store: Store): HTMLElement {
   let problem = "";
   const render = () => {
     const { findings = [], error } = store.run ?? {};
-    const refusals = [problem, error].flatMap((text) =>
+    const refusals = [...new Set([problem, error])].flatMap((text) =>
       text
         ? html("div", { class: "ls-finding ls-error" }, html("span", {}, ...markedUp(text)))
         : [],

@@ -154,7 +154,7 @@ def _open_sizes(model: Model) -> int:
 def _made_up_picture(*ports: Value) -> Image.Image:
     image = next(port for port in ports if port.type.colours)
     verify_modest([image], {})
-    height, width = make_up(image, {}).shape[-2:]
+    height, width = np.atleast_2d(make_up(image, {})).shape[-2:]
     return Image.fromarray(np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8))
 
 

@@ -54,7 +54,12 @@ class Editor:
         if name is None:
             new = self._fresh(value.name)
             for node in value.body.walk():
-                layer = self._details.entries[node].proto
+                entry = self._details.entries[node]
+                layer = entry.proto
+                if entry.family != "layer":
+                    if node.op == "classifier" and node.reads == [value]:
+                        layer.labelProbabilityLayerName = new
+                    continue
                 for names, values in ((layer.input, node.reads), (layer.output, node.writes)):
                     names[:] = [
                         new if v is value else n for n, v in zip(names, values, strict=False)

@@ -49,10 +49,8 @@ class Truncator:
         )
         if not part.is_pipeline:  # A classifier must put out its label.
             wanted = list(dict.fromkeys([*wanted, *(v for n in labelled for v in n.writes if v)]))
-        ports = {
-            value: copy_of(port)
-            for value, port in zip(body.outputs, part.interface.output, strict=True)
-        }
+        named = {port.name: copy_of(port) for port in part.interface.output}
+        ports = dict(zip(body.outputs, named.values(), strict=True))
         if part.is_pipeline:
             read = self._cut_pipeline(part, body, wanted, ports)
         else:
@@ -88,7 +86,7 @@ class Truncator:
         for node in body.nodes:
             if (
                 node.op == "write_state"
-                and node.inputs[0] in states
+                and not states.isdisjoint(node.inputs[:1])
                 and needed.issuperset(node.reads[1:])
             ):
                 kept.add(node)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,8 @@ class OnnxDetails:
             return self.initializers.get(value)
         for attribute in self.nodes[value.producer].attribute:
             if attribute.name in CONSTANT_DTYPES:
-                return np.array(self._attribute(attribute), CONSTANT_DTYPES[attribute.name])
+                with suppress(TypeError, ValueError):  # It is not of the type that it is named.
+                    return np.array(self._attribute(attribute), CONSTANT_DTYPES[attribute.name])
             if attribute.name in ("value", "sparse_value"):
                 return attribute.t if attribute.name == "value" else attribute.sparse_tensor
         return None

@@ -55,14 +55,6 @@ class _Scope:
 def read_graph(model: pb.ModelProto, details: OnnxDetails) -> Graph:
     reader = _Reader(model, details)
     main = reader.graph(model.graph, model.graph.name, "main", None, None)
-    # Protobuf hands out bytes where a string is not UTF-8.
-    texts = [text for node in details.nodes for text in (node.name, node.op)]
-    texts += [value.name for body in details.bodies for value in body.values]
-    if bad := next((text for text in texts if not isinstance(text, str)), None):
-        message = f"The name {bad!r} is not UTF-8 text, as ONNX requires."
-        raise ModelError(
-            Finding("bad-name", message, "Export the model with UTF-8 or ASCII names.")
-        )
     listed = {port.name for port in model.graph.input} if model.ir_version >= 4 else set()
     defaults = [value for value in details.initializers if value.body is main]
     return identify(main, [value for value in defaults if value.name in listed])

@@ -1,11 +1,14 @@
-"""Running layerscope in a process of an ordinary user, with little memory, disk and time."""
+"""Watching processes, and running one as an ordinary user with little memory, disk and time."""
 
 import ctypes
 import os
 import resource
 import subprocess
 import sys
+import time
 from pathlib import Path
+
+import psutil
 
 DROP_CAPABILITY, IGNORES_PERMISSIONS = 24, (1, 2)  # of Linux's prctl
 DRIVER = """
@@ -38,3 +41,17 @@ def confined(folder, *steps, memory=2 << 30, file_size=resource.RLIM_INFINITY, s
     )
     assert done.returncode == 0, done.stderr
     return done.stdout.splitlines()
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
