@@ -1,11 +1,21 @@
 """Small models, and plain onnxruntime to judge them by."""
 
+from importlib import metadata
+
 import numpy as np
 import onnx
 import onnxruntime as ort
+import pytest
 from onnx import numpy_helper
+from packaging.version import Version
 
 import layerscope as ls
+
+
+def needs(package, least):
+    """For a test whose model an older release cannot make or run."""
+    is_older = Version(metadata.version(package)) < Version(least)
+    return pytest.mark.skipif(is_older, reason=f"needs {package} {least}")
 
 
 def parse(text, opset=18, imports="", ir=9, **weights):

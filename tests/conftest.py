@@ -67,6 +67,7 @@ def show(lab):
     yield run
     for notebook in opened:
         notebook.close()
-        # Notebook 7.7 raises this as it starts, also without layerscope.
-        ours = [error for error in notebook.errors if "(reading 'schema')" not in error]
+        # Notebook 7.7 and 7.0 raise these as they start, also without layerscope.
+        theirs = r"\(reading 'schema'\)|'filebrowser:open-path' not registered"
+        ours = [error for error in notebook.errors if not re.search(theirs, error)]
         assert (notebook.outside, ours) == ([], [])

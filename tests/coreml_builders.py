@@ -31,7 +31,9 @@ def run(builder, **inputs):
     """The output `y`, which `predict` and `trace` must agree on."""
     model = ls.load(builder.spec)
     y = model.predict(inputs)["y"]
-    np.testing.assert_allclose(model.trace(inputs)["y"].numpy(), y, atol=1e-5, strict=True)
+    traced = model.trace(inputs)["y"]
+    assert (traced.shape, traced.dtype) == (y.shape, y.dtype)
+    np.testing.assert_allclose(traced.numpy(), y, atol=1e-5)
     return y
 
 

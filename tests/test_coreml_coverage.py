@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from builders import needs
 from coreml_coverage import PAGE, table
 from coremltools.converters.mil.mil.ops.registry import SSAOpRegistry
 from coremltools.proto import NeuralNetwork_pb2
@@ -35,6 +36,7 @@ def test_the_docs_have_the_table_that_the_registry_gives():
 
 
 @pytest.mark.timeout(600)
+@needs("coremltools", "9.0")
 def test_a_sample_of_apples_tests(tmp_path):
     suite = [sys.executable, Path(__file__).with_name("apple_suite.py")]
     options = ["--per-function=2", "--per-test=12"]

@@ -308,3 +308,15 @@ def test_enumerated_picture_sizes_choose_one_that_suits_the_photo():
     model = ls.load(ct.convert(traced, inputs=[ct.ImageType("image", sizes)]))
     assert model.trace(Image.new("RGB", (64, 32)))["image"].shape == (1, 3, 32, 64)
     assert model.trace(Image.new("RGB", (500, 500)))["image"].shape == (1, 3, 32, 32)
+
+
+def test_a_bias_counts_by_its_switch():
+    builder, weights, x = network({"x": (4,)}), noise(3, 4), noise(4)
+    dense = builder.add_inner_product("dense", weights, noise(3), 4, 3, True, "x", "y").innerProduct
+    dense.hasBias = False
+    np.testing.assert_allclose(run(builder, x=x).ravel(), weights @ x, 1e-5)
+    dense.hasBias = True
+    dense.ClearField("bias")
+    model = ls.load(builder.spec)
+    assert "has a `bias`, and stores none" in model.trace().failure.message
+    assert model.nodes[0].attributes["hasBias"]

@@ -4,6 +4,7 @@ import coremltools as ct
 import numpy as np
 import pytest
 from apple_suite import stand_in
+from builders import needs
 from coreml_builders import (
     accumulator,
     classifier,
@@ -130,6 +131,7 @@ def asked_of_apple(monkeypatch):
 
 
 @pytest.mark.parametrize("make", [classifier, detector, two_layers, accumulator])
+@needs("coremltools", "9.0")
 def test_apples_runtime_is_asked_for_every_tensor(make, asked_of_apple):
     model = ls.load(make())
     here, there = model.trace(), model.trace(runtime="apple")
@@ -142,6 +144,7 @@ def test_apples_runtime_is_asked_for_every_tensor(make, asked_of_apple):
     assert asked_of_apple[1] == [port.name for port in model.outputs]
 
 
+@needs("coremltools", "9.0")
 def test_state_goes_through_apples_runtime(asked_of_apple):
     model = ls.load(accumulator())
     state = model.make_state()

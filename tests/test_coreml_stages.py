@@ -4,6 +4,7 @@ import coremltools as ct
 import numpy as np
 import pytest
 import xgboost
+from builders import needs
 from coreml_builders import detector, network, noise, pipeline, suppression
 from coremltools.models.datatypes import Array
 from coremltools.models.nearest_neighbors import KNearestNeighborsClassifierBuilder
@@ -51,8 +52,9 @@ def test_suppression(per_class, limits):
     for given in map(candidates, range(5)):
         rows = suppressed_by_hand(given["boxes"], given["scores"], overlap, least, per_class)
         out = model.predict(given | limits)
-        assert_allclose(out["confidence"], given["scores"][rows], strict=True)
-        assert_allclose(out["coordinates"], given["boxes"][rows], strict=True)
+        for kept, whole in (("confidence", "scores"), ("coordinates", "boxes")):
+            assert out[kept].shape == given[whole][rows].shape
+            assert_allclose(out[kept], given[whole][rows])
 
 
 @pytest.mark.parametrize(("least", "most"), [(30, 35), (0, 2)])
@@ -180,6 +182,7 @@ def test_a_dictionary_of_words_goes_in_and_a_label_comes_out():
 
 
 @pytest.mark.parametrize("count", [0, 3])
+@needs("coremltools", "9.0")
 def test_xgboost_with_missing_values(count):
     names = list("abcd")
     rows, unseen = (np.where(abs(x) < 0.2, np.nan, x) for x in (ROWS, UNSEEN))

@@ -29,7 +29,8 @@ def saved(model, folder):
     path = model.save(folder / f"cut{model.source.suffix}")
     opened = ct.models.MLModel(str(path))
     spec = opened.get_spec()
-    if spec.HasField("mlProgram"):
+    # Before 9, it cannot read an argument that is written in place.
+    if spec.HasField("mlProgram") and not ct.__version__.startswith("8."):
         checked_program(spec, spec.specificationVersion, opened.weights_dir)
     return path, spec
 

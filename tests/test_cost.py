@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from builders import load, noise
+from builders import load, needs, noise
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 from torch_builders import Net, example, in_form, made
@@ -102,6 +102,7 @@ def test_einsum(equation, shapes):
         ),
     ],
 )
+@needs("onnxruntime", "1.23")
 def test_attention(ports, call, macs):
     text = f"g ({ports}) => (y) {{ y = {call} }}"
     assert load(text, opset=23, ir=10, imports='"com.microsoft": 1').cost().macs == macs

@@ -264,5 +264,5 @@ def test_the_bias_free_lstm_is_counted(tmp_path):
 
 def test_the_upgrade_is_told_in_a_few_lines(tmp_path):
     title, change, _ = last_words("after_an_upgrade", "told", tmp_path).splitlines()
-    assert "1 change. Packages changed: coremltools 8.0 → " in title
+    assert "1 change. Packages changed: coremltools 7.2 → " in title
     assert "`mode` is TANH_APPROXIMATION, and was EXACT" in change

@@ -7,7 +7,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 import pytest
-from builders import parse
+from builders import needs, parse
 from coreml_builders import declare, network
 from processes import confined
 
@@ -138,6 +138,7 @@ for _ in range(600):
     assert ["nested over 100 deep" in line for line in told] == [True, True]
 
 
+@needs("onnxruntime", "1.32")  # An older one doubles its time with each level.
 def test_thirty_levels_of_subgraphs_still_run():
 
     inner = "r0 = Neg(x)"

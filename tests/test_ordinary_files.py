@@ -57,7 +57,7 @@ FORMS = {
     "cmyk.tiff": (Image.fromarray(SCENE).convert("CMYK"), CORNERS),
     "one bit.png": (Image.fromarray(GREY > 128), (CORNERS[..., :1] > 128) * 255),
     "16 bits.png": (Image.fromarray(GREY * np.uint16(257)), CORNERS[..., :1]),
-    "16 bits.pgm": (Image.fromarray(GREY * np.int32(257)), CORNERS[..., :1]),
+    "16 bits.pgm": (Image.fromarray((GREY * np.uint16(257)).astype(np.int32)), CORNERS[..., :1]),
     "16 bits.heic": (Image.fromarray(GREY * np.uint16(257)), CORNERS[..., :1]),
     "big-endian.tif": (Image.fromarray((GREY * np.uint16(257)).astype(">u2")), CORNERS[..., :1]),
     "plain.bmp": (Image.fromarray(SCENE), CORNERS),

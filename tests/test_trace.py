@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from builders import counting_loop, load, noise, parse, plain_run, small_cnn
+from builders import counting_loop, load, needs, noise, parse, plain_run, small_cnn
 
 import layerscope as ls
 
@@ -71,6 +71,7 @@ def test_float16_overflow_shows_although_the_cpu_goes_on_in_float32():
 
 
 @pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "int4", "uint4"])
+@needs("onnxruntime", "1.23")
 def test_types_that_numpy_lacks(name):
     dtype = np.dtype(getattr(ml_dtypes, name))
     code = onnx.helper.np_dtype_to_tensor_dtype(dtype)
@@ -84,6 +85,7 @@ def test_types_that_numpy_lacks(name):
         np.testing.assert_array_equal(y.numpy().astype(np.float32), x)
 
 
+@needs("onnxruntime", "1.25")
 def test_a_value_that_no_tap_may_see_is_reported():
     text = "g (float[3] x) => (z) { y = Cast<to=26>(x)  z = Cast<to=1>(y) }"
     trace = load(text, opset=25, ir=13).trace([1, 0, -1])

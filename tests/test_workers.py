@@ -64,7 +64,13 @@ def test_a_worker_killed_in_mid_run_leaves_a_clear_failure():
     POOL.close()
     model = ls.load(counting_loop())
     [worker] = workers()
-    trace = model.tracer(FOREVER, [lambda _, news: len(news) > 2 and worker.kill()]).run()
+    killed = []
+
+    def kill_once(_, news):
+        if len(news) > 2 and not killed:
+            killed.append(worker.kill())
+
+    trace = model.tracer(FOREVER, [kill_once]).run()
     assert trace.failure.code == "runtime-killed"
     assert trace["next"].iterations[0].values == [1, 1]
     assert model.trace(SHORT)["end"].values == [2, 2]

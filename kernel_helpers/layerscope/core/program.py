@@ -48,6 +48,7 @@ class Program:
     # By slot. They run in the user's process, and return an array of the dtype that they get.
     calls: Sequence[Callable[["Array"], "Array"]] = ()
     libraries: Sequence[str] = ()  # of custom operators
+    unwanted_optimisers: Sequence[str] = ()  # of a plain run
     # For a tap whose tensor only rearranges another's values, that one's slot.
     copies: Mapping[int, int] = field(default_factory=dict)
     key: int = field(default_factory=count().__next__)

@@ -69,7 +69,11 @@ class Service:
                 "session.model_external_initializers_file_folder_path", program.weights_folder
             )
         self._plain[program.key] = onnxruntime.InferenceSession(
-            program.model, options, providers=["CPUExecutionProvider"], enable_fallback=False
+            program.model,
+            options,
+            providers=["CPUExecutionProvider"],
+            enable_fallback=False,
+            disabled_optimizers=set(program.unwanted_optimisers),
         )
 
     def unload(self, keys: list[int]) -> None:

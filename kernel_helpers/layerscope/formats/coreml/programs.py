@@ -64,7 +64,11 @@ class _Walk:
         with self.builder.active() as main:
             main.outputs = [op("Identity", var, gives=var.type) for var in outputs.values()]
         names = self.ports | dict(zip(main.outputs, outputs, strict=True))
-        return Program(*write_model(main, names), self.functions.calls)
+        # Older runtimes fold zero padding into a max pool, which then ignores those zeros.
+        unwanted = ["Pad_Fusion"]
+        return Program(
+            *write_model(main, names), self.functions.calls, unwanted_optimisers=unwanted
+        )
 
 
 @dataclass(frozen=True)

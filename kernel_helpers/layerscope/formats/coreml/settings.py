@@ -101,6 +101,9 @@ class Settings:
             return {key: self._converted(name, member) for key, member in value.items()}
         if isinstance(value, MutableSequence):
             return [self._converted(name, m) for m in value] if field.message_type else list(value)
+        is_weight = field.message_type and field.message_type.name == "WeightParams"
+        if is_weight and self._switch_for(name) and not _holds_data(value):
+            raise ValueError(f"it says that it has a `{name}`, and stores none")
         if field.has_presence and not self.message.HasField(name):
             return None
         return enum_name(self.message, name) if field.enum_type else self._converted(name, value)
@@ -110,21 +113,18 @@ class Settings:
             return value
         if value.DESCRIPTOR.name != "WeightParams":
             return Settings(value, self._store, self._layer)
-        if not _holds_data(value) or not self._is_used(name):
+        if not _holds_data(value) or self._switch_for(name) is False:
             return None
         shape = weight_shape(self._layer, name)
         axis = int(name == "weights" and getattr(self._layer, "isDeconvolution", False))
         return self._store.keep(_Same(value), lambda: _decoded(name, value, shape, axis))
 
-    def _is_used(self, name: str) -> bool:
+    def _switch_for(self, name: str) -> bool | None:
         """A file may hold biases and peepholes that its switches turn off."""
         switches = getattr(self._layer, "params", self._layer)
-        for word in ("Bias", "Peephole"):
-            if word.lower() in name.lower():
-                return all(
-                    getattr(switches, f"has{word}{end}", True) for end in ("", "Vector", "Vectors")
-                )
-        return True
+        words = (word for word in ("Bias", "Peephole") if word.lower() in name.lower())
+        fields = (f"has{word}{end}" for word in words for end in ("", "Vector", "Vectors"))
+        return next((getattr(switches, own) for own in fields if hasattr(switches, own)), None)
 
     def plain_field(self, name: str) -> Any:
         """For people: messages as dictionaries, weights as arrays, and `None` if it is empty."""

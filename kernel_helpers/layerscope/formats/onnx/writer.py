@@ -80,6 +80,13 @@ class Writer:
         for at in range(len(body.outputs)):
             self.write_output(target, body, at)
         self.write_inputs(target, body, body.inputs)
+        # An older runtime gives the subgraphs of BeamSearch and its kin no types from outside.
+        reads = (value for node in body.walk() for value in node.reads if value)
+        outer = {value.name: value for value in reads if body not in value.body.lineage()}
+        for info in self._graph_proto(body).value_info:
+            if info.name in outer and (code := info.type.tensor_type.elem_type):
+                declared = target.value_info.add(name=self.name_of(outer[info.name])).type
+                declared.tensor_type.elem_type = code
 
     def write_output(self, target: pb.GraphProto, body: Body, at: int) -> None:
         ports = [port for port in self._graph_proto(body).output if port.name]
