@@ -1,11 +1,13 @@
 import gc
 import os
 import platform
+import re
 import signal
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -170,3 +172,14 @@ def test_a_script_shows_progress_and_its_worker_dies_with_it(tmp_path):
         finally:
             os.kill(script.pid, signal.SIGKILL)
     wait_until(lambda: has_ended(worker))
+
+
+def test_a_trace_holds_the_weights_once():
+    weights = {f"w{at}": np.full((2048, 2048), at, np.float32) for at in range(16)}  # 268 MB
+    steps = " ".join(f"t{at + 1} = MatMul(t{at}, w{at})" for at in range(16))
+    POOL.close()
+    model = load(f"g (float[1,2048] t0) => (t16) {{ {steps} }}", **weights)
+    assert model.trace().failure is None
+    [worker] = workers()
+    status = Path(f"/proc/{worker.pid}/status").read_text()
+    assert int(re.search(r"VmHWM:\s*(\d+)", status)[1]) < 420_000

@@ -34,7 +34,8 @@ class Sessions:
             # the processors that statistics need.
             "session.intra_op.spin_duration_us": "200",
             "session.force_spinning_stop": "1",
-            "session.prepack.enable_parallel": "1",
+            # Packing weights takes longer than a run gains by it, unless they have 4 bits.
+            "session.disable_prepacking": "0" if b"NBits" in program.model else "1",
             "session.model_external_initializers_file_folder_path": program.weights_folder,
         }
         with api.owned("SessionOptions", api.out(api.CreateSessionOptions)) as options:

@@ -17,6 +17,7 @@ THREADS = min(os.cpu_count() or 1, 4)
 WORTH_SHARING = 3 * BLOCK
 # Between these magnitudes a block's squares neither overflow nor vanish in float32.
 SAFE_LOW, SAFE_HIGH = 1e-12, 1e15
+EXACT_INTEGERS = 1 << 24  # in float32
 # With less variance than this share of the mean square, subtracting the two loses digits.
 CANCELS = 0.05
 
@@ -68,8 +69,8 @@ def _summarise(flat: Array) -> _Summary:
 
 
 def _summarise_block(block: Array) -> _Summary:
-    if block.dtype is not FLOAT32 and (block.dtype.kind not in "iuf" or block.itemsize <= 2):
-        block = block.astype(np.float32 if is_float(block.dtype) else np.int32)
+    if block.dtype is not FLOAT32 and block.dtype.kind not in "iu" and block.itemsize < 4:
+        block = block.astype(np.float32 if is_float(block.dtype) else np.int8)
     # These stop at a NaN as the reductions do, and take less to call.
     low, high = block.item(block.argmin()), block.item(block.argmax())
     if not (math.isfinite(low) and math.isfinite(high)):
@@ -83,7 +84,7 @@ def _summarise_block(block: Array) -> _Summary:
         unit = 2.0 ** (math.frexp(peak)[1] - 1)
         block = block.astype(np.float64) / unit
     elif block.dtype.kind != "f":
-        block = block.astype(np.float64)
+        block = block.astype(np.float32 if peak < EXACT_INTEGERS else np.float64)
     mean, variance = _moments(block)
     if variance < CANCELS * mean * mean:
         centre = block.dtype.type(mean)

@@ -35,16 +35,23 @@ def send(pipe: IO[bytes], message: object) -> None:
 
 def receive(pipe: IO[bytes]) -> Any:
     """The next message. Raises `EOFError` once the other side is gone."""
-    head, *buffers = [_read(pipe, _read_count(pipe)) for _ in range(_read_count(pipe))]
+    count = _read_count(pipe)
+    head = _fill(pipe, bytearray(_read_count(pipe)))
+    buffers = [_fill(pipe, _room_for_array(_read_count(pipe))) for _ in range(count - 1)]
     return pickle.loads(head, buffers=buffers)
 
 
 def _read_count(pipe: IO[bytes]) -> int:
-    return int(_COUNT.unpack(_read(pipe, _COUNT.size))[0])
+    return int(_COUNT.unpack(_fill(pipe, bytearray(_COUNT.size)))[0])
 
 
-def _read(pipe: Any, size: int) -> bytearray:
-    data = bytearray(size)
-    if pipe.readinto(data) != size:
+def _room_for_array(size: int) -> Any:
+    import numpy as np  # It asks for huge pages, which fill several times sooner.
+
+    return np.empty(size, np.uint8)
+
+
+def _fill(pipe: Any, data: Any) -> Any:
+    if pipe.readinto(data) != len(data):
         raise EOFError
     return data
