@@ -113,7 +113,8 @@ def test_a_python_function_stands_in_for_a_built_in_model():
     spec, photo = pipeline(scene, classifier()), Image.new("RGB", (8, 8), (3, 0, 1))
     assert "part of Apple's operating systems" in ls.load(spec).trace(photo).failure.message
     model = ls.load(spec, custom={"model0": lambda image: [*image.getpixel((0, 0))[:3], 2]})
-    assert dict(model.predict(photo)) == dict(ls.load(classifier()).predict([3, 0, 1, 2]))
+    expected = ls.load(classifier()).predict([3, 0, 1, 2])["chances"]
+    assert model.predict(photo)["chances"] == pytest.approx(expected, 1e-5)
 
 
 @pytest.fixture

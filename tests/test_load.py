@@ -118,7 +118,7 @@ def test_damaged_bytes_parse_as_protobuf_does_or_are_refused():
         data[randomness.randrange(min(len(data), 200))] = randomness.randrange(256)
         try:
             skeleton = parse_skeleton(bytes(data), "here")
-        except DecodeError:
+        except (DecodeError, ls.ModelError):
             refused += 1
             continue
         full = onnx.ModelProto.FromString(bytes(data))

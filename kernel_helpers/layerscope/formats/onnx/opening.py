@@ -10,7 +10,7 @@ from layerscope.formats.impostors import unreadable
 from layerscope.formats.onnx.proto import pb
 from layerscope.formats.onnx.skeleton import may_move, parse_skeleton, point_to
 from layerscope.formats.onnx.source import OnnxSource
-from layerscope.formats.onnx.strings import make_strings_text
+from layerscope.formats.onnx.strings import parse_model
 from layerscope.formats.weight_files import WeightFiles
 from layerscope.formats.wire_format import Buffer
 
@@ -55,10 +55,9 @@ def open_proto(proto: pb.ModelProto) -> OnnxSource:
     files.written()
     # Parsed anew, because a proto keeps the memory of what was cleared from it.
     try:
-        model = pb.ModelProto.FromString(model.SerializeToString())
+        model = parse_model(model.SerializeToString())
     except DecodeError as error:
         raise unreadable("the proto", FORMAT, b"?", str(error)) from None
-    make_strings_text(model)
     return OnnxSource(_name(model), model, files)
 
 
@@ -69,7 +68,6 @@ def _parse(data: Buffer, label: str, files: WeightFiles) -> pb.ModelProto:
         raise unreadable(label, FORMAT, data, str(error)) from None
     if not model.HasField("graph"):
         raise unreadable(label, FORMAT, data, "it has no graph")
-    make_strings_text(model)
     return model
 
 

@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 
 from layerscope.formats.limits import MOST_DEPTH, NodeCount
 from layerscope.formats.onnx.proto import pb
+from layerscope.formats.onnx.strings import parse_model
 from layerscope.formats.wire_format import SIZED, Buffer, sized_fields, varint
 
 LARGE = 4096
@@ -39,7 +40,7 @@ def parse_skeleton(data: Buffer, location: str) -> pb.ModelProto:
         content = _strip(data, 0, len(data), "model", location, depth=0)
     except IndexError:
         raise DecodeError("it ends in the middle of a field") from None
-    return pb.ModelProto.FromString(content)
+    return parse_model(content)
 
 
 def may_move(tensor: pb.TensorProto, size: int) -> bool:

@@ -14,12 +14,14 @@ from layerscope.formats.onnx.proto import pb
 REMARKS = ("doc_string", "metadata_props", "producer_name", "producer_version", "denotation")
 
 
-def make_strings_text(model: pb.ModelProto) -> None:
+def parse_model(content: bytes) -> pb.ModelProto:
     """Mends remarks, and refuses a model with any other such string."""
     try:
-        _strict_model().FromString(model.SerializeToString())
+        _strict_model().FromString(content)
     except (DecodeError, UnicodeDecodeError):
-        _visit(model, is_remark=False)
+        _visit(model := pb.ModelProto.FromString(content), is_remark=False)
+        return model
+    return pb.ModelProto.FromString(content)
 
 
 @cache
