@@ -75,7 +75,7 @@ def test_a_cut_at_any_tensor_gives_that_tensor(kind, tmp_path):
             assert_allclose(found.squeeze(), expected.squeeze(), atol=1e-5)
             assert cut.outputs[0].shape in (found.shape, (None, *found.shape[1:]))
         else:
-            assert found == pytest.approx(expected, 1e-5)
+            assert found == (expected if isinstance(found, str) else pytest.approx(expected, 1e-5))
 
 
 def test_a_classifier_cut_before_its_labels_is_a_plain_network(tmp_path):
