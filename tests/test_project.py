@@ -52,6 +52,16 @@ def test_imports_point_downwards(layer):
                 ), file
 
 
+def test_only_the_pages_faces_import_jupyter_and_the_graph_imports_no_view():
+    source = ROOT / "extension/src"
+    for file in source.rglob("*.ts"):
+        own, text = file.relative_to(source).parts[0], file.read_text()
+        for name in re.findall(r'from "(.*)";', text):
+            assert name.startswith(".") or own in ("widget.ts", "plugin.ts", "lab"), (file, name)
+            assert own != "graph" or name.startswith("./") or name == "../protocol", (file, name)
+            assert own in ("plugin.ts", "lab") or "lab/" not in name, (file, name)
+
+
 def test_both_sides_of_the_protocol_list_the_same_requests():
     source = (ROOT / "extension/src/protocol.ts").read_text()
     listed = re.search(r"interface Requests \{(.*?)\n\}", source, re.DOTALL)[1]
