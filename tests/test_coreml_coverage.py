@@ -38,6 +38,7 @@ def test_the_docs_have_the_table_that_the_registry_gives():
 @pytest.mark.timeout(600)
 @needs("coremltools", "9.0")
 def test_a_sample_of_apples_tests(tmp_path):
+    pytest.importorskip("torch")  # Apple's tests import it.
     suite = [sys.executable, Path(__file__).with_name("apple_suite.py")]
     options = ["--per-function=2", "--per-test=12"]
     report = subprocess.run(suite + options, cwd=tmp_path, capture_output=True, text=True).stdout

@@ -13,7 +13,7 @@ def single(kind):
 
 
 def test_every_way_to_give_an_array(tmp_path):
-    import torch
+    torch = pytest.importorskip("torch")
 
     np.save(tmp_path / "a.npy", A)
     np.savez(tmp_path / "named.npz", x=A)

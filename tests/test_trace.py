@@ -28,7 +28,7 @@ def test_every_tensor_matches_plain_onnxruntime():
 
 
 def test_layers_match_torch(tmp_path):
-    import torch
+    torch = pytest.importorskip("torch")
 
     torch.manual_seed(0)
     nn = torch.nn
