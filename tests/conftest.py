@@ -16,6 +16,14 @@ from PIL import Image
 # A shell starts its background jobs with Ctrl-C ignored, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# Page errors of Jupyter's own code: the first in Notebook 7.7, and the rest in the oldest release.
+JUPYTERS_OWN = (
+    r"\(reading 'schema'\)",
+    r"\(reading 'last_modified'\)",
+    "'filebrowser:open-path' not registered",
+    "Canceled future for debug_request",
+)
+
 # For `dev.py versions python`, which cannot install the converters.
 collect_ignore = [
     file.name
@@ -67,7 +75,5 @@ def show(lab):
     yield run
     for notebook in opened:
         notebook.close()
-        # Notebook 7.7 and 7.0 raise these as they start, also without layerscope.
-        theirs = r"\(reading 'schema'\)|'filebrowser:open-path' not registered"
-        ours = [error for error in notebook.errors if not re.search(theirs, error)]
+        ours = [error for error in notebook.errors if not re.search("|".join(JUPYTERS_OWN), error)]
         assert (notebook.outside, ours) == ([], [])

@@ -82,7 +82,7 @@ def test_a_check_of_a_generator_with_a_progress_bar(monkeypatch, capsys):
     ]
     monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
     ls.sweep(model, inputs)
-    assert capsys.readouterr().err.endswith("██████" + "·" * 24 + " 1 of 5\n")
+    assert "s: ██████" + "·" * 24 + " 1 of 5" in capsys.readouterr().err
 
 
 def test_the_command_and_misuse(folder, tmp_path, monkeypatch, capsys):
